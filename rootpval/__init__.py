@@ -1,0 +1,1 @@
+"""Toy p-values and distributions of test statistics, from ROOT files."""

@@ -1,0 +1,1 @@
+"""The best parameters for a batch of experiments."""

@@ -1,0 +1,1 @@
+"""Builds proposals, and turns tallies into p-values, distributions, limits and scans."""

@@ -1,0 +1,8 @@
+"""Sizes past which input is refused at once. The manual lists them."""
+
+MAX_BINS = 100_000
+MAX_EVENTS_PER_TOY = 10_000_000
+MAX_EXPRESSION_LENGTH = 10_000
+MAX_EXPRESSION_DEPTH = 100
+MAX_SCAN_POINTS = 10_000
+MAX_STORED_TOYS = 200_000

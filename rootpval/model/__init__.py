@@ -1,0 +1,1 @@
+"""Parameters, shapes and channels: rates, derivatives, the likelihood, and drawing toys."""

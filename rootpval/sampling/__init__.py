@@ -1,0 +1,1 @@
+"""Plain, importance and splitting samplers, and running their blocks."""

@@ -1,0 +1,1 @@
+"""A batch of experiments in, a number each out."""
