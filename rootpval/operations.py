@@ -1,0 +1,201 @@
+"""The operators and functions of expressions, for floats, NumPy and Awkward arrays and dual numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+Operation = Callable[..., Any]
+
+
+def is_awkward(value: Any) -> bool:
+    """Whether this is an Awkward array, without the cost of importing Awkward."""
+    return hasattr(type(value), "layout")
+
+
+def real(value: Any) -> Any:
+    """In double precision, so that integers do not overflow and flags add up as numbers."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.astype(np.float64, casting="same_kind", copy=False)
+    if isinstance(value, int) or is_awkward(value):
+        return np.multiply(value, np.float64(1))
+    return value
+
+
+def _decided(condition: Any) -> Any:
+    """False where the condition asks about an element that the event does not have."""
+    if not is_awkward(condition):
+        return condition
+    import awkward as ak
+
+    return ak.fill_none(condition, False)
+
+
+def truth(value: Any) -> Any:
+    """Anything but zero is true."""
+    return _decided(np.not_equal(value, 0))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A chain such as ``a < b <= c``, in which each operand is evaluated once."""
+
+    links: tuple[np.ufunc, ...]
+
+    def __call__(self, *operands: Any) -> Any:
+        results = (link(operands[i], operands[i + 1]) for i, link in enumerate(self.links))
+        return _decided(reduce(np.logical_and, results))
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element of each event's list; missing where the list is too short."""
+
+    index: int
+
+    def __call__(self, lists: Any) -> Any:
+        if getattr(lists, "ndim", 0) < 2:
+            raise ValueError(f"[{self.index}] needs a list of values per event")
+        if not is_awkward(lists):
+            return lists[:, self.index]
+        import awkward as ak
+
+        if self.index < 0:
+            return Element(-self.index - 1)(lists[:, ::-1])
+        return ak.firsts(lists[:, self.index : self.index + 1], axis=1)
+
+
+@dataclass(frozen=True)
+class Bits:
+    """``&`` or ``|``: logical on flags and bitwise on integers."""
+
+    operator: np.ufunc
+
+    def __call__(self, left: Any, right: Any) -> Any:
+        return self.operator(_mask(left), _mask(right))
+
+
+def _mask(value: Any) -> Any:
+    """A whole number from the text, in a type that widens a narrow branch and suits an unsigned one."""
+    if isinstance(value, float) and value.is_integer():
+        return np.min_scalar_type(int(value)).type(int(value))
+    return value
+
+
+def invert(flags: Any) -> Any:
+    """``~``, for flags only: on the integers 0 and 1 it would give -1 and -2, which are both true."""
+    try:
+        return np.invert(_decided(flags), dtype=bool)
+    except TypeError:
+        raise ValueError("~ needs true or false values; write ! or not") from None
+
+
+def remainder(left: Any, right: Any) -> Any:
+    """``%``, where C++ and Python agree on it."""
+    result = np.fmod(left, right)
+    if np.any(np.less(result * right, 0)):
+        raise ValueError("% of a negative number differs between C++ and Python; use abs() or fmod()")
+    return result
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return np.where(truth(condition), chosen, otherwise)
+
+
+def _erf(value: Any) -> Any:
+    from scipy.special import erf
+
+    return erf(value)
+
+
+def _erfc(value: Any) -> Any:
+    from scipy.special import erfc
+
+    return erfc(value)
+
+
+def _pi() -> float:
+    return np.float64(np.pi)
+
+
+def _sum(lists: Any) -> Any:
+    if getattr(lists, "ndim", 0) < 2:
+        raise ValueError("sum, len, any and all need a list of values per event")
+    return np.sum(lists, axis=1)
+
+
+def _length(lists: Any) -> Any:
+    return _sum(np.ones_like(lists))
+
+
+def _any(lists: Any) -> Any:
+    return real(_sum(truth(lists)) > 0)
+
+
+def _all(lists: Any) -> Any:
+    return real(_sum(np.logical_not(truth(lists))) == 0)
+
+
+ARITHMETIC: dict[str, Operation] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "%": remainder,
+    "**": np.power,
+    "^": np.power,
+}
+
+COMPARISONS: dict[str, np.ufunc] = {
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": np.not_equal,
+}
+
+# Lower-case spellings, the operation on real numbers, and the number of its arguments.
+_FUNCTIONS: tuple[tuple[str, Operation, int], ...] = (
+    ("abs fabs absolute", np.absolute, 1),
+    ("sqrt", np.sqrt, 1),
+    ("sq square", np.square, 1),
+    ("exp", np.exp, 1),
+    ("expm1", np.expm1, 1),
+    ("log ln", np.log, 1),
+    ("log2", np.log2, 1),
+    ("log10", np.log10, 1),
+    ("log1p", np.log1p, 1),
+    ("pow power", np.power, 2),
+    ("min minimum", np.minimum, 2),
+    ("max maximum", np.maximum, 2),
+    ("hypot", np.hypot, 2),
+    ("fmod", np.fmod, 2),
+    ("floor", np.floor, 1),
+    ("ceil", np.ceil, 1),
+    ("sign", np.sign, 1),
+    ("erf", _erf, 1),
+    ("erfc", _erfc, 1),
+    ("sin", np.sin, 1),
+    ("cos", np.cos, 1),
+    ("tan", np.tan, 1),
+    ("asin arcsin", np.arcsin, 1),
+    ("acos arccos", np.arccos, 1),
+    ("atan arctan", np.arctan, 1),
+    ("atan2 arctan2", np.arctan2, 2),
+    ("sinh", np.sinh, 1),
+    ("cosh", np.cosh, 1),
+    ("tanh", np.tanh, 1),
+    ("asinh arcsinh", np.arcsinh, 1),
+    ("acosh arccosh", np.arccosh, 1),
+    ("atanh arctanh", np.arctanh, 1),
+    ("pi", _pi, 0),
+    ("where", where, 3),
+    ("sum sum$", _sum, 1),
+    ("len length$", _length, 1),
+    ("any", _any, 1),
+    ("all", _all, 1),
+)
+FUNCTIONS = {name: (operation, count) for names, operation, count in _FUNCTIONS for name in names.split()}
