@@ -1,0 +1,7 @@
+"""Spectra in one observable: densities and their integrals over bins, with derivatives."""
+
+from rootpval.model.shapes.base import Integrator, Shape, Values
+from rootpval.model.shapes.registry import make_shape, shape_keys
+from rootpval.model.shapes.tabulated import Flat, Histogram
+
+__all__ = ["Flat", "Histogram", "Integrator", "Shape", "Values", "make_shape", "shape_keys"]

@@ -1,0 +1,78 @@
+"""What every shape provides."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rootpval.arrays import Floats
+from rootpval.dual import linear, value_of
+from rootpval.expression import Expression
+from rootpval.model.shapes.quadrature import choose_rule
+
+Values = Mapping[str, Any]
+Window = tuple[float, float]
+Integrator = Callable[[Values], Any]
+
+EVERYWHERE = (-math.inf, math.inf)
+
+
+class Shape(ABC):
+    """A spectrum in one observable, for a batch of T parameter points.
+
+    `values` maps each name in `parameters` to a float, or to an array or `Dual` of shape (T, 1).
+    Invalid values give NaN, so call shapes inside ``np.errstate(all="ignore")``.
+
+    Attributes
+    ----------
+    parameters
+        The names that the shape depends on.
+    widths
+        Widths of peaks, which must stay positive.
+    normalised
+        Whether the integrals are numbers of events. If not, their scale is arbitrary and may change
+        with the parameters, even in steps: only ratios at one parameter point have a meaning.
+    support
+        Where the density may be evaluated. It can reach beyond the window.
+    """
+
+    parameters: frozenset[str] = frozenset()
+    widths: tuple[Expression, ...] = ()
+    normalised: bool = False
+    support: Window = EVERYWHERE
+
+    @property
+    def normaliser(self) -> "Shape":
+        """The shape to whose integral over the window a sample's `expected` refers."""
+        return self
+
+    @abstractmethod
+    def density(self, x: Floats, values: Values) -> Any:
+        """The density at `x` of shape (1 or T, N): an array or `Dual` that broadcasts to (T, N)."""
+
+    def integrator(self, edges: Floats, references: Values) -> Integrator:
+        """A function from `values` to the integrals between `edges`, of shape (1 or T, bins).
+
+        `references` holds plausible parameter points as arrays (R, 1), the nominal one first. The
+        quadrature is chosen once, to be accurate at these points and between them.
+        """
+        rule = choose_rule(self.density, edges, {name: references[name] for name in self.parameters})
+        return lambda values: linear(rule.integrate, self.density(rule.nodes, values))
+
+
+def names_in(*expressions: Expression) -> frozenset[str]:
+    """All the names that the expressions use."""
+    return frozenset().union(*(expression.names for expression in expressions))
+
+
+def positive(x: Any, *, or_zero: bool = False) -> Any:
+    """`x`, with NaN wherever it is not positive."""
+    valid = np.greater_equal(value_of(x), 0) if or_zero else np.greater(value_of(x), 0)
+    return x if valid.all() else x * np.where(valid, 1.0, np.nan)
+
+
+def differences(array: Any) -> Any:
+    """`np.diff` along the last axis, without its overhead."""
+    return array[..., 1:] - array[..., :-1]
