@@ -1,0 +1,143 @@
+"""Finding and opening ROOT files, and the objects in them."""
+
+import glob
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import uproot
+
+from rootpval.errors import InputError, suggestion
+
+Kind = Literal["histogram", "tree"]
+_CLASSES: dict[Kind, str] = {"histogram": "TH1[CSILFD]", "tree": "TTree|TNtupleD?|ROOT::RNTuple"}
+_NEEDED: dict[Kind, str] = {"histogram": "a TH1", "tree": "a TTree or RNTuple"}
+_FINGERPRINT_BYTES = 1 << 20
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where an input error arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error.__cause__
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Wrap calls to uproot, which fails on damaged bytes with exceptions of almost any class."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"Cannot read {what} ({type(error).__name__}: {cause}).") from error
+
+
+def kind_of(classname: str) -> Kind | None:
+    """What a ROOT class can serve as."""
+    return next((kind for kind, pattern in _CLASSES.items() if re.fullmatch(pattern, classname)), None)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file, by the name that the analysis gives it. A remote one has no `path`."""
+
+    name: str
+    path: Path | None
+
+
+def find_files(patterns: Sequence[str], folder: Path) -> list[Location]:
+    """The files that paths, globs and URLs stand for, in a reproducible order."""
+    found: list[Location] = []
+    for pattern in patterns:
+        with decoding(f"the file {pattern!r}"):
+            found += [Location(pattern, None)] if "://" in pattern else _local_files(pattern, folder)
+    for place, count in Counter(location.path or location.name for location in found).items():
+        if count > 1:
+            raise InputError(f"The file {str(place)!r} is listed {count} times, so its events would repeat.")
+    return found
+
+
+def _local_files(pattern: str, folder: Path) -> list[Location]:
+    expanded = Path(pattern).expanduser()
+    if (folder / expanded).exists():
+        return [Location(pattern, (folder / expanded).resolve())]
+    if not re.search(r"[*?\[]", pattern):
+        raise InputError(f"The file {pattern!r} does not exist (looked for {folder / expanded}).")
+    # Path.glob takes no absolute patterns.
+    names = sorted(glob.glob(str(expanded), root_dir=folder, recursive=True))  # noqa: PTH207
+    if not names:
+        raise InputError(f"The pattern {pattern!r} matches no file (looked from {folder}).")
+    return [Location(name, (folder / name).resolve()) for name in names]
+
+
+class RootFile:
+    """An open ROOT file. Of a key with several cycles, only the newest is seen."""
+
+    def __init__(self, directory: Any) -> None:
+        self._directory = directory
+
+    def classes(self) -> dict[str, str]:
+        """The class of every object, by its full path."""
+        with decoding("the list of objects"):
+            paths = self._directory.keys(cycle=False)
+            return {path: self._directory.classname_of(path) for path in paths}
+
+    def names(self, kind: Kind) -> list[str]:
+        return [path for path, classname in self.classes().items() if kind_of(classname) == kind]
+
+    def get(self, name: str, kind: Kind) -> Any:
+        """The histogram or tree at this path."""
+        with decoding(repr(name)):
+            try:
+                classname = self._directory.classname_of(name)
+            except KeyError:
+                raise InputError(f"There is no {kind} {name!r}. {self._alternatives(name, kind)}") from None
+            if kind_of(classname) != kind:
+                raise InputError(f"{name!r} is a {classname}, where {_NEEDED[kind]} is needed.")
+            return self._directory[name]
+
+    def _alternatives(self, name: str, kind: Kind) -> str:
+        if names := self.names(kind):
+            return suggestion(name, names)
+        return f"The file holds only: {', '.join(sorted(set(self.classes().values()))) or 'nothing'}."
+
+    def fingerprint(self) -> str:
+        """A hash of the first and last megabyte, which hold the file's UUID, its size and its index."""
+        file = self._directory.file
+        head = min(_FINGERPRINT_BYTES, file.fEND)
+        digest = hashlib.sha256()
+        with decoding("the file"):
+            for start, stop in ((0, head), (max(head, file.fEND - _FINGERPRINT_BYTES), file.fEND)):
+                if start < stop:
+                    digest.update(file.source.chunk(start, stop).raw_data)
+        return digest.hexdigest()
+
+
+@contextmanager
+def open_root(location: Location) -> Iterator[RootFile]:
+    """Open a file, with no cache of arrays, so that memory does not grow as it is read."""
+    if location.path is None:
+        with decoding(f"the remote file {location.name!r}"):
+            directory = uproot.open(location.name, array_cache=None)
+        with directory:
+            yield RootFile(directory)
+        return
+    with decoding(f"the file {location.name!r}"):
+        stream = location.path.open("rb")
+    with stream:
+        with decoding(f"{location.name!r} as a ROOT file"):
+            file = uproot.ReadOnlyFile(stream, array_cache=None, use_threads=False)
+            if (size := location.path.stat().st_size) < file.fEND:
+                raise InputError(f"{location.name!r} is truncated: it has {size} of {file.fEND} bytes.")
+            directory = file.root_directory
+        with directory:
+            yield RootFile(directory)
