@@ -1,0 +1,108 @@
+"""From a description to everything that a run needs, with every file read and every name checked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rootpval.arrays import Floats
+from rootpval.description import Description
+from rootpval.description.base import at
+from rootpval.errors import InputError, suggestion
+from rootpval.io.channels import define, names_used
+from rootpval.io.reader import Reader
+from rootpval.io.record import record
+from rootpval.model.parts import Definition, Parameter
+
+
+@dataclass(frozen=True)
+class Setup:
+    """An analysis with its inputs read.
+
+    Attributes
+    ----------
+    data
+        By channel: counts per bin, or the events' values when it is unbinned.
+    null, alternative
+        They name only parameters of the definition.
+    refusal
+        Why the test cannot be run, although the model can be fitted.
+    fingerprints, paths
+        A hash of each input file by the name that the analysis gives it, and the local files among them.
+    record
+        The description as JSON, without its run options.
+    """
+
+    definition: Definition
+    data: dict[str, Floats] | None
+    null: dict[str, float]
+    alternative: dict[str, float] | None
+    refusal: str | None
+    fingerprints: dict[str, str]
+    paths: frozenset[Path]
+    record: dict[str, Any]
+
+
+def _checked(name: str, values: Iterable[float], parameters: Mapping[str, Parameter]) -> Parameter:
+    if name not in parameters:
+        raise InputError(f"there is no parameter {name!r}. {suggestion(name, parameters)}")
+    parameter = parameters[name]
+    for value in values:
+        if not parameter.low <= value <= parameter.high:
+            raise InputError(
+                f"{value:g} is outside the range [{parameter.low:g}, {parameter.high:g}] of {name!r}."
+            )
+    return parameter
+
+
+def _check_test(description: Description, null: Mapping[str, float], definition: Definition) -> None:
+    parameters = {parameter.name: parameter for parameter in definition.parameters}
+    hypotheses = {"null": null, "alternative": description.test.alternative or {}}
+    for key, hypothesis in hypotheses.items():
+        for name, value in hypothesis.items():
+            with at("test", key, name):
+                _checked(name, [value], parameters)
+    for name, values in description.axes.items():
+        with at("scan", name):
+            fixed = _checked(name, values, parameters).fixed
+            # The build also fixes parameters, such as those fitted to MC. A scan must not move these.
+            if not (description.parameters[name].fixed if name in description.parameters else fixed):
+                raise InputError("a scanned parameter must be fixed.")
+            if any(name in hypothesis for hypothesis in hypotheses.values()):
+                raise InputError("a hypothesis in [test] sets this parameter too, which would undo the scan.")
+
+
+def _refusal(tested: Iterable[str], definition: Definition) -> str | None:
+    used = set().union(*(names_used(sample) for c in definition.channels for sample in c.samples))
+    for name in tested:
+        if name not in used:
+            return f"No sample has the parameter of interest {name!r}, so there is nothing to test."
+    return None
+
+
+def build(description: Description, folder: Path) -> Setup:
+    """Read the inputs of an analysis. Relative paths start from `folder`."""
+    null, alternative = dict(description.test.null), description.test.alternative
+    data: dict[str, Floats] | None
+    if (workspace := description.workspace) is None:
+        reader = Reader(folder)
+        definition, data = define(description, reader)
+        fingerprints, paths = reader.fingerprints, reader.paths
+    else:
+        from rootpval.io.workspace import read_workspace  # Its schema takes a while to compile.
+
+        imported = read_workspace(workspace, folder)
+        definition, data, fingerprints = imported.definition, imported.data, imported.fingerprints
+        paths = {(folder / path).resolve() for path in (workspace.file, workspace.patch) if path is not None}
+        if not null and imported.interest:
+            null = {imported.interest: 0.0}
+
+    refusal = _refusal([*null, *(alternative or ())], definition)
+    if workspace is not None and imported.interest not in (p.name for p in definition.parameters):
+        null.pop(imported.interest, None)
+        if refusal is not None:
+            refusal += " Add a signal to the workspace with `patch`."
+    _check_test(description, null, definition)
+    return Setup(
+        definition, data, null, alternative, refusal, fingerprints, frozenset(paths), record(description)
+    )
