@@ -60,7 +60,7 @@ def parse(text: str) -> tuple[Step, ...]:
 
 
 def _apply(operation: Operation, *operands: _Term) -> tuple[Step, ...]:
-    return sum((operand.steps for operand in operands), ()) + ((len(operands), operation),)
+    return (*sum((operand.steps for operand in operands), ()), (len(operands), operation))
 
 
 class _Parser:

@@ -49,7 +49,7 @@ def _numbers(values: Any) -> Floats:
         raise InputError("Found lists of several values, where a flat list of numbers is needed.") from None
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise InputError(
-            f"Found values of shape {array.shape} and type {array.dtype}, where a flat list of numbers is needed."
+            f"Found shape {array.shape} and type {array.dtype}, where a flat list of numbers is needed."
         )
     numbers = np.array(array.astype(np.float64).filled(np.nan))
     if len(bad := np.flatnonzero(~np.isfinite(numbers))):
@@ -111,17 +111,23 @@ def histogram_keys(histogram: Any) -> dict[str, Any]:
         edges = [*bins, bins[-1] + 1]
     else:
         edges = None
-    variances = histogram.variances() if _has_sumw2(histogram) else None
-    return {"counts": histogram.values(), "edges": edges, "variances": variances}
+    counts, variances = histogram.values(), _sumw2(histogram)
+    if variances is not None:
+        # Files in real use have NaN as the Sumw2 of an empty bin.
+        variances = np.where((counts == 0) & np.isnan(variances), 0.0, variances)
+    return {"counts": counts, "edges": edges, "variances": variances}
 
 
-def _has_sumw2(histogram: Any) -> bool:
-    # Without Sumw2, each of these libraries offers the counts themselves as variances.
+def _sumw2(histogram: Any) -> Any:
+    # Without Sumw2, hist, PyROOT and uproot all offer the counts themselves as variances.
     if hasattr(histogram, "storage_type"):
-        return bool(histogram.storage_type.__name__ == "Weight")
+        return histogram.variances() if histogram.storage_type.__name__ == "Weight" else None
     if hasattr(histogram, "GetSumw2N"):
-        return bool(histogram.GetSumw2N())
-    return bool(getattr(histogram, "weighted", True))
+        return histogram.variances() if histogram.GetSumw2N() else None
+    if hasattr(histogram, "member"):
+        # uproot's variances() would hide NaN and negative values as zeros.
+        return np.asarray(histogram.member("fSumw2"))[1:-1] if histogram.weighted else None
+    return histogram.variances()
 
 
 class Source(BaseModel):

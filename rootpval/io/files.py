@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -80,35 +81,43 @@ def _local_files(pattern: str, folder: Path) -> list[Location]:
 
 
 class RootFile:
-    """An open ROOT file. Of a key with several cycles, only the newest is seen."""
+    """An open ROOT file. Of a key with several cycles, the newest is meant."""
 
     def __init__(self, directory: Any) -> None:
         self._directory = directory
 
+    @cached_property
+    def _cycles(self) -> dict[str, str]:
+        with decoding("the list of objects"):
+            return dict(self._directory.classnames())
+
+    @cached_property
     def classes(self) -> dict[str, str]:
         """The class of every object, by its full path."""
-        with decoding("the list of objects"):
-            paths = self._directory.keys(cycle=False)
-            return {path: self._directory.classname_of(path) for path in paths}
+        cycles: dict[str, dict[int, str]] = {}
+        for key, classname in self._cycles.items():
+            path, _, cycle = key.rpartition(";")
+            cycles.setdefault(path, {})[int(cycle)] = classname
+        return {path: classnames[max(classnames)] for path, classnames in cycles.items()}
 
     def names(self, kind: Kind) -> list[str]:
-        return [path for path, classname in self.classes().items() if kind_of(classname) == kind]
+        return [path for path, classname in self.classes.items() if kind_of(classname) == kind]
 
     def get(self, name: str, kind: Kind) -> Any:
-        """The histogram or tree at this path."""
+        """The histogram or tree at this path, which may end in a cycle such as ``;1``."""
+        path = name.strip("/")
+        classname = self.classes.get(path) or self._cycles.get(path)
+        if classname is None:
+            raise InputError(f"There is no {kind} {name!r}. {self._alternatives(name, kind)}")
+        if kind_of(classname) != kind:
+            raise InputError(f"{name!r} is a {classname}, where {_NEEDED[kind]} is needed.")
         with decoding(repr(name)):
-            try:
-                classname = self._directory.classname_of(name)
-            except KeyError:
-                raise InputError(f"There is no {kind} {name!r}. {self._alternatives(name, kind)}") from None
-            if kind_of(classname) != kind:
-                raise InputError(f"{name!r} is a {classname}, where {_NEEDED[kind]} is needed.")
-            return self._directory[name]
+            return self._directory[path]
 
     def _alternatives(self, name: str, kind: Kind) -> str:
         if names := self.names(kind):
             return suggestion(name, names)
-        return f"The file holds only: {', '.join(sorted(set(self.classes().values()))) or 'nothing'}."
+        return f"The file holds only: {', '.join(sorted(set(self.classes.values()))) or 'nothing'}."
 
     def fingerprint(self) -> str:
         """A hash of the first and last megabyte, which hold the file's UUID, its size and its index."""

@@ -97,7 +97,7 @@ class Dileptons:
         return {*self.coordinates.values(), *self.members.values()}
 
     def masses(self, chunk: Chunk) -> Any:
-        """Per event, in GeV: the mass of the leading lepton and the leading one of opposite charge, or None."""
+        """Per event, in GeV or None: the mass of the leading lepton and the leading opposite one."""
         import vector
 
         charges = chunk.columns[self.coordinates["charge"]]
@@ -108,6 +108,9 @@ class Dileptons:
         charge = flat.pop("charge")
         if self.known_mass is not None:
             flat["mass"] = np.full(len(charge), self.known_mass)
+        elif "mass" in flat:
+            # NanoAOD has slightly negative masses, which vector would take as spacelike.
+            flat["mass"] = np.abs(flat["mass"])
         leptons = vector.array(flat)
 
         with np.errstate(all="ignore"):

@@ -61,7 +61,7 @@ class Tree:
                 start = stop
 
     def _breaks(self, names: list[str]) -> list[int]:
-        """Where a chunk may end with the least decompressed twice: between clusters or the largest baskets."""
+        """Where a chunk may end so that little is decompressed twice: between clusters or big baskets."""
         with decoding("the index of the tree"):
             if self._is_rntuple:
                 return [int(cluster.num_first_entry) for cluster in self._tree.cluster_summaries]
