@@ -1,0 +1,170 @@
+"""Statistics that compare counts with the null's nominal expectation, with no signal model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rootpval.arrays import Floats
+from rootpval.compiled import inlined, kernel
+from rootpval.errors import InputError
+from rootpval.statistics.context import Context
+from rootpval.statistics.options import binned_channel, interval, one_of
+
+
+class PearsonChiSquare:
+    """The sum of (n - b)^2 / b over the bins in which the null expects b > 0.
+
+    Parameters
+    ----------
+    channel
+        The only channel to use. By default all are, and all must be binned.
+    """
+
+    def __init__(self, context: Context, *, channel: str | None = None) -> None:
+        self._terms = {}
+        for name in context.binned if channel is None else [channel]:
+            expected = context.null[binned_channel("chi_square", context, name)]
+            self._terms[name] = expected, 1 / np.where(expected > 0, expected, np.inf)
+
+    def __call__(self, spectra: Mapping[str, Any]) -> Floats:
+        parts = []
+        for name, (expected, weights) in self._terms.items():
+            residuals = spectra[name] - expected
+            parts.append(np.einsum("ti,ti,i->t", residuals, residuals, weights))
+        total: Floats = np.sum(parts, axis=0)
+        return total
+
+
+class BumpHunter:
+    """-ln of the smallest Poisson p-value of any window of neighbouring bins (arXiv:1101.0390).
+
+    A window with n events and b > 0 expected has p = P(N >= n) if n > b, and P(N <= n) if n < b.
+    The statistic is 0 if no window deviates to the side that is looked for.
+
+    Parameters
+    ----------
+    widths
+        [low, high] in bins. By default from 1 to half of the bins.
+    side
+        "excess", "deficit" or "both".
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        *,
+        channel: str | None = None,
+        widths: Sequence[int] | None = None,
+        side: str = "excess",
+    ) -> None:
+        name = "bump_hunter"
+        one_of(name, "side", side, ("excess", "deficit", "both"))
+        self._channel = binned_channel(name, context, channel)
+        self._expected = np.array(context.null[self._channel], dtype=float)
+        bins = len(self._expected)
+        low, high = interval(name, "widths", (1, max(1, bins // 2)) if widths is None else widths)
+        if not (low.is_integer() and high.is_integer() and high <= bins):
+            raise InputError(
+                f"{name}: widths is {widths!r}, but must be whole numbers from 1 to {bins} bins."
+            )
+        self._widths = int(low), int(high)
+        self._signs = {"excess": (1.0,), "deficit": (-1.0,), "both": (1.0, -1.0)}[side]
+
+    def __call__(self, spectra: Mapping[str, Any]) -> Floats:
+        counts = np.require(spectra[self._channel], float, ["C", "W"])
+        if counts.shape[1:] != self._expected.shape:  # The kernel checks no bounds.
+            raise ValueError(f"counts of shape {counts.shape} for {len(self._expected)} bins")
+        largest = np.zeros(len(counts))
+        n, b = np.empty((2, len(self._expected)))
+        for sign in self._signs:
+            _scan(counts, self._expected, *self._widths, sign, n, b, largest)
+        return largest
+
+
+@kernel
+def _scan(
+    counts: Floats,
+    expected: Floats,
+    narrowest: int,
+    widest: int,
+    sign: float,
+    n: Floats,
+    b: Floats,
+    result: Floats,
+) -> None:
+    """Raise `result` to each toy's largest -ln p, for excesses (sign 1) or deficits (sign -1).
+
+    Few windows need their p-value. With the deviance z^2, p is at least the Gaussian tail beyond z,
+    so a window that is out of the running rules out all those of smaller deviance.
+    `n` and `b` are room for the sums over the windows of one width.
+    """
+    for toy in range(len(counts)):
+        best, ruled_out = result[toy], 0.0
+        # Windows grow bin by bin: differences of cumulative sums would lose a faint tail.
+        for i in range(len(n)):
+            n[i] = b[i] = 0.0
+        for width in range(1, widest + 1):
+            new_n, new_b = counts[toy, width - 1 :], expected[width - 1 :]
+            candidates = 0
+            for i in range(len(new_n)):  # Free of branches, to be vectorised.
+                n[i] += new_n[i]
+                b[i] += new_b[i]
+                candidates += _may_exceed(n[i], b[i], sign, ruled_out)
+            if width < narrowest or not candidates:
+                continue
+            for i in range(len(new_n)):
+                if not _may_exceed(n[i], b[i], sign, ruled_out):
+                    continue
+                deviance = _deviance(n[i], b[i])
+                if deviance <= ruled_out:
+                    continue
+                # Birnbaum's bound on the Gaussian tail.
+                mills = 2 / (math.sqrt(deviance) + math.sqrt(deviance + 4))
+                if deviance / 2 - math.log(mills / math.sqrt(2 * math.pi)) <= best:
+                    ruled_out = deviance
+                else:
+                    best = max(best, _minus_log_tail(n[i], b[i], deviance))
+        result[toy] = best
+
+
+@inlined
+def _may_exceed(n: float, b: float, sign: float, deviance: float) -> bool:
+    """Whether an upper bound on a window's deviance, which needs no logarithm, is above `deviance`."""
+    variance = b if sign > 0 else (n + b) / 2
+    return (sign * (n - b) * abs(n - b) > deviance * variance) & (b > 0)
+
+
+@inlined
+def _deviance(n: float, b: float) -> float:
+    if n == 0:
+        return 2 * b
+    log_ratio = math.log1p((n - b) / b) if b / 2 < n < 2 * b else math.log(n) - math.log(b)
+    return max(2 * (n * log_ratio - (n - b)), 0.0)
+
+
+@inlined
+def _minus_log_tail(n: float, b: float, deviance: float) -> float:
+    """-ln of the Poisson tail from n outwards. SciPy's incomplete gamma functions end at 1e-308.
+
+    The tail is the probability of n times a continued fraction of the incomplete gamma function,
+    which Lentz's method evaluates.
+    """
+    if n == 0:
+        return b
+    if n < 100:
+        stirling = math.lgamma(n + 1) - n * math.log(n) + n
+    else:
+        stirling = math.log(2 * math.pi * n) / 2 + (1 - 1 / (30 * n * n)) / (12 * n)
+    gap = abs(n - b)
+    fraction = upper = gap
+    lower, change, j = 0.0, 0.0, 0
+    while abs(change - 1) > 1e-14:
+        j += 1
+        numerator, denominator = (j * b, gap + j) if n > b else (j * (n + 1 - j), gap + 2 * j)
+        lower = 1 / (denominator + numerator * lower)
+        upper = denominator + numerator / upper
+        change = upper * lower
+        fraction *= change
+    return deviance / 2 + stirling + math.log(fraction / max(n, b))
