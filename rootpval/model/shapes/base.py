@@ -1,6 +1,5 @@
 """What every shape provides."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,13 +9,11 @@ import numpy as np
 from rootpval.arrays import Floats
 from rootpval.dual import linear, value_of
 from rootpval.expression import Expression
-from rootpval.model.shapes.quadrature import choose_rule
+from rootpval.model.shapes.quadrature import Density, choose_rule
 
 Values = Mapping[str, Any]
 Window = tuple[float, float]
 Integrator = Callable[[Values], Any]
-
-EVERYWHERE = (-math.inf, math.inf)
 
 
 class Shape(ABC):
@@ -34,14 +31,17 @@ class Shape(ABC):
     normalised
         Whether the integrals are numbers of events. If not, their scale is arbitrary and may change
         with the parameters, even in steps: only ratios at one parameter point have a meaning.
-    support
-        Where the density may be evaluated. It can reach beyond the window.
+    breaks
+        Values of x at which a quadrature should start a new panel.
+    stepwise
+        Whether the shape is only contents of bins, whose edges are the `breaks`.
     """
 
     parameters: frozenset[str] = frozenset()
     widths: tuple[Expression, ...] = ()
     normalised: bool = False
-    support: Window = EVERYWHERE
+    breaks: Floats = np.empty(0)
+    stepwise: bool = False
 
     @property
     def normaliser(self) -> "Shape":
@@ -52,14 +52,22 @@ class Shape(ABC):
     def density(self, x: Floats, values: Values) -> Any:
         """The density at `x` of shape (1 or T, N): an array or `Dual` that broadcasts to (T, N)."""
 
+    def density_function(self, references: Values) -> Density:
+        """`density`, with whatever can be prepared once for parameters like the `references`."""
+        return self.density
+
     def integrator(self, edges: Floats, references: Values) -> Integrator:
         """A function from `values` to the integrals between `edges`, of shape (1 or T, bins).
 
         `references` holds plausible parameter points as arrays (R, 1), the nominal one first. The
         quadrature is chosen once, to be accurate at these points and between them.
         """
-        rule = choose_rule(self.density, edges, {name: references[name] for name in self.parameters})
+        rule = choose_rule(self.density, edges, self.own(references), self.breaks)
         return lambda values: linear(rule.integrate, self.density(rule.nodes, values))
+
+    def own(self, values: Values) -> dict[str, Any]:
+        """The shape's parameters without their derivatives, in a fixed order."""
+        return {name: value_of(values[name]) for name in sorted(self.parameters)}
 
 
 def names_in(*expressions: Expression) -> frozenset[str]:

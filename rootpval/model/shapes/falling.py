@@ -31,8 +31,6 @@ class Exponential(Shape):
 class PowerLaw(Shape):
     """x ** -index, which is an exponential of slope index - 1 in ln x."""
 
-    support = (0.0, math.inf)
-
     def __init__(self, window: Window, *, index: Expression) -> None:
         if window[0] <= 0:
             raise InputError(f"A power law needs a range above 0, but it starts at {window[0]:g}.")
@@ -65,6 +63,20 @@ def _decay(slope: Any, distance: Any) -> Any:
     return chain(height, (slope, lambda: height * distance))
 
 
+class UnitDecay:
+    """exp(-rate u) for u from 0 to 1, accurate through rate = 0."""
+
+    def __init__(self, rate: Any) -> None:
+        self.rate = rate + 1e-300
+        self.drop = -np.expm1(-self.rate)
+
+    def area(self) -> Any:
+        return self.drop / self.rate
+
+    def centroid(self) -> Any:
+        return np.where(np.abs(self.rate) < 1e-3, 0.5 - self.rate / 12, 1 / self.rate + 1 - 1 / self.drop)
+
+
 class _DecayIntegrals:
     """Integrals of an exponential, as its height at each bin's higher end times an effective width."""
 
@@ -77,12 +89,10 @@ class _DecayIntegrals:
     def __call__(self, slope: Any) -> Any:
         rate = value_of(slope)
         distance = _by_sign(rate, self.from_low, self.from_high)
-        t = np.maximum(np.abs(rate) * self.widths, 1e-300)
-        drop = -np.expm1(-t)
-        integrals = np.exp(rate * distance) * (self.widths * drop / t)
+        decay = UnitDecay(np.abs(rate) * self.widths)
+        integrals = np.exp(rate * distance) * (self.widths * decay.area())
 
         def partial() -> Any:
-            centroid = np.where(t < 1e-3, 0.5 - t / 12, 1 / t + 1 - 1 / drop)
-            return integrals * (distance - centroid * (self.widths * _by_sign(rate, 1.0, -1.0)))
+            return integrals * (distance - decay.centroid() * (self.widths * _by_sign(rate, 1.0, -1.0)))
 
         return chain(integrals, (slope, partial))

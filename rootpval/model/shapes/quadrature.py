@@ -36,19 +36,19 @@ class Rule:
         nodes, weights = _table()[:, orders[panel], position]
         width = (high - low)[panel]
         self.nodes: Floats = (low[panel] + width * nodes)[None]
-        self._weights = width * weights
+        self.weights = width * weights
         self._starts = np.flatnonzero(np.diff(bins[panel], prepend=-1))
         self._matrix = None
         if len(self._starts) <= _MAX_DENSE_BINS and len(panel) * len(self._starts) <= _BATCH:
-            self._matrix = self._weights[:, None] * (bins[panel, None] == np.unique(bins))
+            self._matrix = self.weights[:, None] * (bins[panel, None] == np.unique(bins))
 
     def integrate(self, density: Any) -> Any:
         """Integrals (T, bins) from the density at the nodes."""
-        if np.shape(density)[-1:] != self._weights.shape or np.ndim(density) < 2:
+        if np.shape(density)[-1:] != self.weights.shape or np.ndim(density) < 2:
             density = density * np.ones_like(self.nodes)
         if self._matrix is not None:
             return density @ self._matrix
-        return np.add.reduceat(density * self._weights, self._starts, axis=-1)
+        return np.add.reduceat(density * self.weights, self._starts, axis=-1)
 
 
 @cache
@@ -79,25 +79,30 @@ class _Panels:
     def __getitem__(self, index: Any) -> "_Panels":
         return _Panels(*(column[index] for column in self.columns()))
 
-    def halves(self) -> "_Panels":
+    def halves(self, order: int) -> "_Panels":
         middle = (self.low + self.high) / 2
         low, high = np.append(self.low, middle), np.append(middle, self.high)
-        return _Panels(low, high, np.ones(len(low), np.int64), np.tile(self.bins, 2))
+        return _Panels(low, high, np.full(len(low), order), np.tile(self.bins, 2))
 
 
-def choose_rule(density: Density, edges: Floats, references: Mapping[str, Any]) -> Rule:
+def choose_rule(
+    density: Density, edges: Floats, references: Mapping[str, Any], breaks: Floats, min_order: int = 1
+) -> Rule:
     """A short rule that integrates `density` over each bin, at the references and between them."""
     edges = np.asarray(edges, float)
     columns = [np.ravel(column).astype(float) for column in references.values()]
     points = np.column_stack(np.broadcast_arrays(*columns)) if columns else np.empty((1, 0))
     points = np.unique(points, axis=0) if columns else points
-    panels = _Panels(edges[:-1], edges[1:], np.ones(len(edges) - 1, np.int64), np.arange(len(edges) - 1))
+    cuts = np.union1d(edges, breaks[(breaks > edges[0]) & (breaks < edges[-1])])
+    bins = np.searchsorted(edges[1:], cuts[:-1], side="right")
+    panels = _Panels(cuts[:-1], cuts[1:], np.full(len(bins), min_order), bins)
+    budget = 2 * len(bins) + _MAX_EXTRA_PANELS
 
     def refine(panels: _Panels, points: Floats, tolerance: float) -> _Panels:
         for start in range(0, len(points), _MAX_ROWS):
             rows = points[start : start + _MAX_ROWS]
             values = {name: rows[:, [i]] for i, name in enumerate(references)}
-            panels = _refine(panels, density, values, len(rows), tolerance)
+            panels = _refine(panels, density, values, len(rows), tolerance, budget, min_order)
         return panels
 
     with np.errstate(all="ignore"):
@@ -123,7 +128,13 @@ def _points_between(points: Floats) -> Iterator[Floats]:
 
 
 def _refine(
-    panels: _Panels, density: Density, values: Mapping[str, Any], rows: int, tolerance: float
+    panels: _Panels,
+    density: Density,
+    values: Mapping[str, Any],
+    rows: int,
+    tolerance: float,
+    budget: int,
+    min_order: int,
 ) -> _Panels:
     """Raise the order of each panel, or halve it, until it agrees with a much finer rule."""
 
@@ -182,7 +193,7 @@ def _refine(
         orders[(panels.orders == _ORDERS[-1]) & (top <= _TOLERANCE_AT_KINKS)] = _ORDERS[-1]
 
         count = sum(len(part.low) for part in done) + len(orders) + np.count_nonzero(orders == 0)
-        if depth == _MAX_DEPTH or count > 2 * bins + _MAX_EXTRA_PANELS:
+        if depth == _MAX_DEPTH or count > budget:
             if np.median(errors.max(axis=1)) > _TOLERANCE_AT_WORST:
                 raise InputError(
                     f"A shape cannot be integrated near x = {panels.low[top.argmax()]:.6g}: it diverges, "
@@ -194,6 +205,6 @@ def _refine(
         if passed.all():
             break
         np.add.at(settled.T, panels.bins[passed], size.T[passed])
-        panels = panels[~passed].halves()
+        panels = panels[~passed].halves(min_order)
     merged = _Panels(*map(np.concatenate, zip(*(part.columns() for part in done), strict=True)))
     return merged[np.argsort(merged.low)]

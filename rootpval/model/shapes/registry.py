@@ -15,15 +15,27 @@ import numpy as np
 from rootpval.errors import InputError, suggestion
 from rootpval.expression import Expression
 from rootpval.model.shapes.base import Shape, Window
+from rootpval.model.shapes.crystal_ball import CrystalBall, DoubleCrystalBall
+from rootpval.model.shapes.dilepton import Dilepton
 from rootpval.model.shapes.falling import Exponential, PowerLaw
 from rootpval.model.shapes.formula import Formula
-from rootpval.model.shapes.peaks import Gaussian
+from rootpval.model.shapes.lines import Clockwork
+from rootpval.model.shapes.peaks import BreitWigner, Gaussian, Voigtian
+from rootpval.model.shapes.polynomials import Bernstein, Chebyshev
 
 SHAPES: Mapping[str, type[Shape]] = {
     "exponential": Exponential,
     "power_law": PowerLaw,
+    "bernstein": Bernstein,
+    "chebyshev": Chebyshev,
     "gaussian": Gaussian,
+    "crystal_ball": CrystalBall,
+    "double_crystal_ball": DoubleCrystalBall,
+    "breit_wigner": BreitWigner,
+    "voigtian": Voigtian,
     "formula": Formula,
+    "dilepton": Dilepton,
+    "clockwork": Clockwork,
 }
 
 

@@ -33,10 +33,11 @@ class Histogram(Shape):
     """Fixed `counts` between `edges`, flat inside each bin."""
 
     normalised = True
+    stepwise = True
 
     def __init__(self, edges: Floats, counts: Floats) -> None:
         self.edges, self.counts = np.asarray(edges, float), np.asarray(counts, float)
-        self.support = float(self.edges[0]), float(self.edges[-1])
+        self.breaks = self.edges
 
     def density(self, x: Floats, values: Values) -> Any:
         return (self.counts / np.diff(self.edges))[bin_of(self.edges, x)]

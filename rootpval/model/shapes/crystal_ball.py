@@ -1,0 +1,129 @@
+"""Gaussian cores with power-law tails."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rootpval.arrays import Floats
+from rootpval.dual import value_of
+from rootpval.expression import Expression
+from rootpval.model.shapes.base import Window, differences, positive
+from rootpval.model.shapes.falling import UnitDecay
+from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
+
+
+class _Tail:
+    """exp(-alpha^2 / 2) (1 + alpha e / n)^-n, at a distance e beyond z = side * alpha."""
+
+    def __init__(self, z: Floats, side: Any, alpha: Any, n: Any) -> None:
+        self.side, self.alpha, self.n = side, alpha, n
+        self.a, self.power = value_of(alpha), value_of(n)
+        self.growth = np.maximum(z * (side * self.a / self.power) - self.a**2 / self.power, 0.0)
+        self.log = np.log1p(self.growth)
+
+    def clip(self, z: Floats) -> Any:
+        """`z`, held at the junction wherever it lies in this tail."""
+        if np.ndim(self.side):
+            return self.side * np.minimum(self.side * z, self.a)
+        return np.minimum(z, self.a) if self.side > 0 else np.maximum(z, -self.a)
+
+    @cached_property
+    def fraction(self) -> Any:
+        return self.growth / (1 + self.growth)
+
+    def height_links(self, heights: Floats) -> Links:
+        return (
+            (self.alpha, lambda: heights * self.fraction * -(self.a + self.power / self.a)),
+            (self.n, lambda: heights * (self.fraction - self.log)),
+        )
+
+    def areas(self, at_nearest: Any) -> tuple[Any, Links]:
+        """The tail is an exponential in its own logarithm, so this holds for any n, even 1."""
+        a, n = self.a, self.power
+        start, span = np.minimum(self.log[:, :-1], self.log[:, 1:]), np.abs(differences(self.log))
+        junction = lifted(-0.5 * a * a, at_nearest)
+        decay = UnitDecay((n - 1) * span)
+        # Bins that do not reach this tail have no span, and must not overflow.
+        areas = np.exp(np.minimum(junction - (n - 1) * start, 600.0)) * span * decay.area() * (n / a)
+        if self.alpha is a and self.n is n:
+            return areas, ()
+        moment = areas + np.exp(np.minimum(junction - n * start, 600.0)) * np.expm1(-n * span) * (1 / a)
+        return areas, (
+            (self.alpha, lambda: moment * -(a + n / a)),
+            (self.n, lambda: moment - areas * (start + span * decay.centroid())),
+        )
+
+
+class _TailedPeak(Peak):
+    @abstractmethod
+    def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
+        """The side (-1 or 1), alpha and n of each tail."""
+
+    def _profile(self, z: Floats, settings: list[tuple[Any, Any, Any]]) -> tuple[Any, Any, list[_Tail]]:
+        tails = [_Tail(z, *setting) for setting in settings]
+        for tail in tails:
+            z = tail.clip(z)
+        exponent = -0.5 * z * z
+        for tail in tails:
+            exponent = exponent - tail.power * tail.log
+        return z, exponent, tails
+
+    def _evaluate(self, z: Floats, nearest: Any, others: Any) -> tuple[Any, Any, list[_Tail], Any]:
+        settings = self._tails(*others)
+        core, exponent, tails = self._profile(z, settings)
+        at_nearest = self._profile(nearest, settings)[1] if np.any(nearest) else 0.0
+        return core, np.exp(lifted(exponent, at_nearest)), tails, at_nearest
+
+    def _heights(self, z: Floats, nearest: Any, *others: Any) -> Heights:
+        core, heights, tails, _ = self._evaluate(z, nearest, others)
+        return Heights(
+            heights,
+            lambda: heights * core / sum((tail.growth for tail in tails), 1.0),
+            tuple(link for tail in tails for link in tail.height_links(heights)),
+        )
+
+    def _areas(self, z: Floats, nearest: Any, *others: Any) -> Areas:
+        core, heights, tails, at_nearest = self._evaluate(z, nearest, others)
+        areas = gaussian_areas(core, np.exp(np.minimum(lifted(-0.5 * core * core, at_nearest), 0.0)))
+        links: Links = ()
+        for tail in tails:
+            tail_areas, tail_links = tail.areas(at_nearest)
+            areas, links = areas + tail_areas, links + tail_links
+        return Areas(areas, heights, links)
+
+
+class CrystalBall(_TailedPeak):
+    """A tail of power `n` from `alpha` sigmas below the mean, or above it if alpha is negative."""
+
+    def __init__(
+        self, window: Window, *, mean: Expression, sigma: Expression, alpha: Expression, n: Expression
+    ) -> None:
+        super().__init__(window, mean, sigma, alpha, n)
+
+    def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
+        alpha, n = others
+        side = -1.0 if np.all(alpha > 0) else -np.sign(value_of(alpha))
+        return [(side, positive(alpha * -side), positive(n))]
+
+
+class DoubleCrystalBall(_TailedPeak):
+    """Tails on both sides. Both alphas are positive."""
+
+    def __init__(
+        self,
+        window: Window,
+        *,
+        mean: Expression,
+        sigma: Expression,
+        alpha_low: Expression,
+        n_low: Expression,
+        alpha_high: Expression,
+        n_high: Expression,
+    ) -> None:
+        super().__init__(window, mean, sigma, alpha_low, n_low, alpha_high, n_high)
+
+    def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
+        alpha_low, n_low, alpha_high, n_high = map(positive, others)
+        return [(-1.0, alpha_low, n_low), (1.0, alpha_high, n_high)]
