@@ -49,7 +49,9 @@ def _template(value: Any) -> Any:
     return value if callable(value) and not is_histogram(value) else _SOURCES.validate_python(value)
 
 
-def _variation(value: Any) -> float | tuple[Source, ...]:
+def _variation(value: Any) -> float | tuple[Source, ...] | None:
+    if value is None:
+        return None
     if isinstance(value, str | bool):
         raise InputError(f"should be a number or a source, found {reprlib.repr(value)}.")
     if not _is_number(value):
@@ -65,8 +67,8 @@ Formula = Annotated[float | str, PlainValidator(_formula)]
 class Systematic(Table):
     """Factors, or varied templates, at +1 and -1 sigma. A side left out mirrors the other."""
 
-    up: Annotated[Any, PlainValidator(_variation)] | None = None
-    down: Annotated[Any, PlainValidator(_variation)] | None = None
+    up: Annotated[Any, PlainValidator(_variation)] = None
+    down: Annotated[Any, PlainValidator(_variation)] = None
 
     @property
     def is_factor(self) -> bool:

@@ -68,8 +68,8 @@ def _check_test(description: Description, null: Mapping[str, float], definition:
             # The build also fixes parameters, such as those fitted to MC. A scan must not move these.
             if not (description.parameters[name].fixed if name in description.parameters else fixed):
                 raise InputError("a scanned parameter must be fixed.")
-            if any(name in hypothesis for hypothesis in hypotheses.values()):
-                raise InputError("a hypothesis in [test] sets this parameter too, which would undo the scan.")
+            if all(name in hypothesis for hypothesis in hypotheses.values()):
+                raise InputError("both hypotheses set this parameter, which would undo the scan.")
 
 
 def _refusal(tested: Iterable[str], definition: Definition) -> str | None:

@@ -95,7 +95,7 @@ def fitted_values(
     targets: Sequence[Target], parameters: Mapping[str, Parameter], free: Collection[str]
 ) -> dict[str, float]:
     """The best values of those `free` parameters that the targets' shapes use. Others keep their values."""
-    fitted = {}
+    fitted: dict[str, float] = {}
     for group in _groups(targets, free):
         names = sorted(frozenset().union(*(target.shape.parameters for target in group)))
         values = {name: parameters[name].value for name in names}

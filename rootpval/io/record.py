@@ -1,5 +1,6 @@
 """A description as JSON, so that two results can be told to come from the same analysis."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 
 from rootpval.description import Description
 from rootpval.expression import Expression
-from rootpval.sources import Column
+from rootpval.sources import Column, is_histogram
 
 _LONGEST_LIST = 1000
 
@@ -51,7 +52,10 @@ def _behaviour(function: Any) -> list[Any]:
         for name, value in used.items()
         if not callable(value) or getattr(value, "__module__", None) == function.__module__
     }
-    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    captured = []
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # A cell is empty until its variable is assigned.
+            captured.append(cell.cell_contents)
     return [function.__code__, function.__defaults__, function.__kwdefaults__, captured, own]
 
 
@@ -59,7 +63,8 @@ def _public_state(value: object) -> dict[str, Any]:
     return {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
 
 
-def _plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
+def _plain(value: Any, visited: dict[int, Any] | None = None) -> Any:
+    """`visited` holds what has been met inside one callable, whose references may form cycles."""
     if value is None or isinstance(value, bool | int | str):
         return value
     if isinstance(value, float):
@@ -70,13 +75,11 @@ def _plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
         return value.text
     if isinstance(value, Column):
         return value.digest
-    if id(value) in parents:
-        return "..."
-    plain = functools.partial(_plain, parents=(*parents, id(value)))
-    if isinstance(value, np.ndarray | np.generic):
-        if value.size <= _LONGEST_LIST or value.dtype.hasobject:
-            return plain(value.tolist())
-        return {"shape": list(value.shape), "sha256": hashlib.sha256(value.tobytes()).hexdigest()}
+    if visited is not None and not isinstance(value, tuple):
+        if id(value) in visited:
+            return "..."
+        visited[id(value)] = value
+    plain = functools.partial(_plain, visited=visited)
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         keys = {getattr(fields.get(key), "alias", None) or key: item for key, item in value}
@@ -84,15 +87,25 @@ def _plain(value: Any, parents: tuple[int, ...] = ()) -> Any:
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        items = [plain(item) for item in value]
+        return items if len(items) <= _LONGEST_LIST else {"length": len(items), "sha256": _hashed(items)}
     if isinstance(value, set | frozenset):
         return sorted(_hashed(plain(item)) for item in value)
+    if isinstance(value, np.ndarray | np.generic):
+        if value.size <= _LONGEST_LIST or value.dtype.hasobject:
+            return plain(value.tolist())
+        return {"shape": list(value.shape), "sha256": hashlib.sha256(value.tobytes()).hexdigest()}
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    if is_histogram(value) and not isinstance(value, type):
+        return plain(np.asarray(value.values()))
     if isinstance(value, types.CodeType):
         return [value.co_code.hex(), plain(value.co_consts), value.co_names, value.co_varnames]
     if hasattr(value, "dist") and hasattr(value, "kwds"):
         return {"name": value.dist.name, "args": plain(value.args), **plain(value.kwds)}
     if callable(value):
-        return {"callable": _qualified(value), "sha256": _hashed(plain(_behaviour(value)))}
+        behaviour = _plain(_behaviour(value), visited or {id(value): value})
+        return {"callable": _qualified(value), "sha256": _hashed(behaviour)}
     if dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace):
         return {"object": _qualified(value), **plain(_public_state(value))}
     return {"object": _qualified(value)}

@@ -66,6 +66,7 @@ def _inheriting(own: Sources, parents: Sources) -> Sources:
 
 
 def _norm_systematic(name: str, effect: Systematic) -> NormSystematic:
+    """A missing side is the reciprocal of the other, which is always positive."""
     return NormSystematic(name, effect.up or 1 / effect.down, effect.down or 1 / effect.up)
 
 
