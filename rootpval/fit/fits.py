@@ -1,0 +1,40 @@
+"""The outcome of fitting a batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rootpval.arrays import Floats, Integers
+from rootpval.model.experiments import Experiments
+from rootpval.model.likelihood import Likelihood
+
+# A fit's status. Where several fits make one statistic, the largest stands for them all.
+GOOD, REFITTED, FAILED = range(3)
+
+# How far above its minimum -ln L may be left.
+TOLERANCE = 2e-5
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Per experiment: the best point (experiments, parameters), -ln L there, and the status."""
+
+    theta: Floats
+    value: Floats
+    status: Integers
+
+    def take(self, toys: Integers) -> "Fits":
+        return Fits(self.theta[toys], self.value[toys], self.status[toys])
+
+    def replace(self, toys: Integers | slice, other: "Fits") -> None:
+        self.theta[toys], self.value[toys], self.status[toys] = other.theta, other.value, other.status
+
+    @staticmethod
+    def starting_at(start: Floats, toys: int) -> "Fits":
+        theta = np.array(np.broadcast_to(start, (toys, start.shape[-1])), order="C")
+        return Fits(theta, np.full(toys, np.inf), np.full(toys, FAILED))
+
+
+# Takes a start of shape (parameters,) or (experiments, parameters), which also sets the held parameters.
+Fitter = Callable[[Likelihood, Experiments, Floats], Fits]

@@ -1,0 +1,47 @@
+"""The ways of combining the fast path with Minuit."""
+
+import numpy as np
+
+from rootpval.arrays import Floats
+from rootpval.fit.fits import FAILED, GOOD, REFITTED, Fits, Fitter
+from rootpval.fit.minuit import fit_minuit
+from rootpval.fit.newton import fit_newton
+from rootpval.model.experiments import Experiments
+from rootpval.model.likelihood import Likelihood
+
+
+def _from_possible_start(fitter: Fitter, likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
+    """Fit, and where the start has zero likelihood, try again from points well inside the ranges."""
+    fits = fitter(likelihood, experiments, start)
+    for share in (0.01, 0.5):
+        if not (impossible := np.flatnonzero(fits.value == np.inf)).size:
+            break
+        model, free, theta = likelihood.model, likelihood.free, fits.theta[impossible]
+        theta[:, free] = (model.values + share * (np.mean(model.plausible, axis=0) - model.values))[free]
+        fits.replace(impossible, fitter(likelihood, experiments.take(impossible), theta))
+    return fits
+
+
+def fit_fast(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
+    """Newton steps, and Minuit for the experiments on which they do not converge."""
+    fits = _from_possible_start(fit_newton, likelihood, experiments, start)
+    if (unsettled := np.flatnonzero(fits.status == FAILED)).size:
+        again = fit_minuit(likelihood, experiments.take(unsettled), fits.theta[unsettled])
+        again.status[again.status == GOOD] = REFITTED
+        fits.replace(unsettled, again)
+    return fits
+
+
+def fit_slow(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
+    """Minuit alone."""
+    return _from_possible_start(fit_minuit, likelihood, experiments, start)
+
+
+def fit_confirmed(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
+    """Newton steps, then Minuit from their answer: for the data and for audits."""
+    fast = _from_possible_start(fit_newton, likelihood, experiments, start)
+    fits = fit_minuit(likelihood, experiments, fast.theta)
+    # Where Minuit finds nothing better, the Newton point stands: it lies on a bound exactly, not just near it.
+    agreed = np.flatnonzero((fast.status == GOOD) & (fits.value > fast.value - 1e-4))
+    fits.replace(agreed, fast.take(agreed))
+    return fits

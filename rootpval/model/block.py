@@ -1,0 +1,279 @@
+"""Channels compiled to arrays. All binned channels form one block, and each unbinned channel its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rootpval.arrays import Floats, Integers
+from rootpval.dual import Dual, derivatives_of, linear, value_of
+from rootpval.errors import InputError
+from rootpval.expression import Expression
+from rootpval.model import rate_kernels
+from rootpval.model.parts import Channel, Sample
+from rootpval.model.rate_kernels import Step, Tables, Work
+from rootpval.model.shapes import Integrator, Shape, Values
+
+# Code 4's polynomial meets the exponentials at +1 and -1 in value, slope and curvature.
+_POWERS = np.arange(1, 7)
+_MATCHING = np.linalg.inv(
+    [factor * sign ** (_POWERS - order) for order, factor in enumerate([1, _POWERS, _POWERS * (_POWERS - 1)]) for sign in (1.0, -1.0)]
+)
+
+
+def _norm_coefficients(up: Floats, down: Floats) -> Floats:
+    high, low = np.log(up), np.log(down)
+    targets = [up - 1, down - 1, up * high, -down * low, up * high**2, down * low**2]
+    return np.column_stack([np.einsum("ij,jk->ki", _MATCHING, targets), high, low])
+
+
+def _table(rows: Sequence[Any], *columns: int) -> Integers:
+    return np.array(rows, dtype=np.int64).reshape(-1, *columns)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A sample in its place. `static` holds its integrals if no parameter can change them."""
+
+    sample: Sample
+    first: int
+    bins: int
+    integrate: Integrator
+    normalise: Integrator | None
+    static: Floats | None
+
+    def total(self, values: Values, integrals: Any) -> Any:
+        """The integral to which the sample's `expected` refers."""
+        if self.normalise:
+            return self.normalise(values)
+        return integrals if self.bins == 1 else linear(lambda x: x.sum(axis=-1, keepdims=True), integrals)
+
+
+class Block:
+    """The tables that do not depend on which parameters are free.
+
+    Parameters
+    ----------
+    index
+        The column of each parameter.
+    constants
+        The parameters that never change.
+    references
+        Plausible values of all parameters, for choosing quadratures.
+    """
+
+    def __init__(
+        self, channels: Sequence[Channel], index: Mapping[str, int], constants: Mapping[str, float], references: Values
+    ) -> None:
+        self.binned, self.index, self.constants = channels[0].binned, index, constants
+        self.entries: list[_Entry] = []
+        self.expressions: dict[Expression, int] = {}
+        self.morphs: list[tuple[Shape, Shape, Shape]] = []
+        self._pool: list[Floats] = []
+        self._pooled = self.bins = 0
+        samples, totals, scales, bin_parameters = [], [], [], []
+        self.factors: list[list[int]] = []
+        norms: list[tuple[int, float, float]] = []
+        morphs: list[tuple[int, int, int]] = []
+        bin_factors: list[int] = []
+        work = 0
+        for channel in channels:
+            bins = len(channel.edges) - 1
+            if channel.events is not None:
+                totals.append((self.bins, self.bins + bins, channel.events))
+            for sample in channel.samples:
+                entry = self._entry(sample, channel.edges, references)
+                row = self._pooled_row(entry.static) if self.binned and entry.static is not None else 0
+                samples.append([self.bins, bins * self.binned, 0, row, work, 0, len(norms), len(morphs), 0, len(bin_factors)])
+                work += bins
+                self.entries.append(entry)
+                scales.append(self._add_factors(entry))
+                norms += [(index[s.parameter], s.up, s.down) for s in sample.norm_systematics]
+                morphs += self._morphs(entry, channel.edges, references)
+                for names in sample.bin_factors:
+                    bin_factors.append(len(bin_parameters))
+                    bin_parameters += [-1 if name is None else index[name] for name in names]
+            self.bins += bins
+        samples.append([0, 0, 0, 0, work, 0, len(norms), len(morphs), 0, len(bin_factors)])
+        self.pool = np.concatenate([np.empty(0), *self._pool])
+        parameters, up, down = np.array(norms).reshape(-1, 3).T
+        nothing = _table([])
+        self.tables = Tables(
+            samples=_table(samples, 10),
+            scales=np.array(scales),
+            factors=nothing,
+            factor_starts=nothing,
+            factor_slots=nothing,
+            norms=parameters.astype(np.int64),
+            norm_coefficients=np.ascontiguousarray(_norm_coefficients(up, down)),
+            morphs=_table(morphs, 3),
+            derivatives=nothing,
+            bin_factors=_table(bin_factors),
+            bin_parameters=_table(bin_parameters),
+            profiled=nothing,
+            totals=_table(totals, 3),
+            slots=nothing,
+        )
+
+    def _entry(self, sample: Sample, edges: Floats, references: Values) -> _Entry:
+        shape = sample.shape
+        integrate = shape.integrator(edges, references)
+        separate = sample.expected is not None and shape.normaliser is not shape
+        normalise = shape.normaliser.integrator(edges[[0, -1]], references) if separate else None
+        static = np.ravel(integrate(self.constants)) if shape.parameters <= self.constants.keys() else None
+        return _Entry(sample, self.bins, len(edges) - 1, integrate, normalise, static)
+
+    def _pooled_row(self, row: Floats) -> int:
+        self._pool.append(row)
+        self._pooled += len(row)
+        return self._pooled - len(row)
+
+    def _add_factors(self, entry: _Entry) -> float:
+        """Register the factors that can change, and return the product of the others."""
+        sample, scale, columns = entry.sample, 1.0, []
+        for expression in sample.factors + (() if sample.expected is None else (sample.expected,)):
+            if expression.names <= self.constants.keys():
+                scale *= float(expression.evaluate(self.constants))
+            else:
+                columns.append(self.expressions.setdefault(expression, len(self.expressions)))
+        self.factors.append(columns)
+        if sample.expected is not None and entry.static is not None:
+            scale /= np.ravel(entry.total(self.constants, entry.static))[0]
+        return scale
+
+    def _morphs(self, entry: _Entry, edges: Floats, references: Values) -> list[tuple[int, int, int]]:
+        """Rows of the odd and even parts. Unbinned rows start as integrals and get their events later."""
+        rows = []
+        for systematic in entry.sample.shape_systematics:
+            shapes = (systematic.up, entry.sample.shape, systematic.down)
+            if entry.static is None:
+                raise InputError(f"Sample {entry.sample.name!r} has varied templates, so its own cannot depend on parameters.")
+            up, down = (np.ravel(shape.integrator(edges, references)(self.constants)) for shape in shapes[::2])
+            odd, even = (up - down) / 2, (up + down) / 2 - entry.static
+            if self.binned and not (odd.any() or even.any()):
+                continue
+            self.morphs.append(shapes)
+            rows.append((self.index[systematic.parameter], self._pooled_row(odd), self._pooled_row(even)))
+        return rows
+
+
+class Layout:
+    """A block for one choice of free parameters: it evaluates what the kernels cannot.
+
+    Parameters
+    ----------
+    slots
+        Each parameter's place among the free ones, or -1.
+    profiled
+        Per bin, the parameter that the kernel solves for, or -1.
+    """
+
+    def __init__(self, block: Block, slots: Integers, profiled: Integers) -> None:
+        self.block, self.free = block, int((slots >= 0).sum())
+
+        def slots_of(names: frozenset[str]) -> list[int]:
+            return sorted(int(slots[block.index[name]]) for name in names if slots[block.index[name]] >= 0)
+
+        samples, factors, derivatives = block.tables.samples.copy(), [], []
+        self._factor_slots = [slots_of(expression.names) for expression in block.expressions]
+        self._changing: list[tuple[_Entry, int | None, list[int]]] = []
+        self._held: list[_Entry] = []
+        self._rows = 0
+        names = {name for expression in block.expressions for name in expression.names}
+        for s, entry in enumerate(block.entries):
+            samples[s, [rate_kernels.FACTORS, rate_kernels.DERIVATIVES]] = len(factors), len(derivatives)
+            factors += block.factors[s]
+            moving = slots_of(entry.sample.shape.parameters)
+            names |= entry.sample.shape.parameters
+            row = None
+            if moving or (block.binned and entry.static is None):
+                row = self._rows
+                samples[s, [rate_kernels.VARIES, rate_kernels.ROW]] = 1, row
+                derivatives += [(slot, row + (k + 1) * entry.bins) for k, slot in enumerate(moving)]
+                self._rows += (1 + len(moving)) * entry.bins
+            elif not block.binned:
+                samples[s, rate_kernels.ROW] = len(block.pool) + len(self._held)
+                self._held.append(entry)
+            if entry.static is None:
+                self._changing.append((entry, row, moving))
+                if entry.sample.expected is not None:
+                    factors.append(len(self._factor_slots))
+                    self._factor_slots.append(moving)
+        samples[-1, [rate_kernels.FACTORS, rate_kernels.DERIVATIVES]] = len(factors), len(derivatives)
+        self._inputs = [(name, block.index[name], int(slots[block.index[name]])) for name in names - block.constants.keys()]
+        self.tables = block.tables._replace(
+            samples=samples,
+            factors=_table(factors),
+            factor_starts=_table(np.cumsum([0, *map(len, self._factor_slots)]).tolist()),
+            factor_slots=_table([slot for group in self._factor_slots for slot in group]),
+            derivatives=_table(derivatives, 2),
+            profiled=profiled if block.binned else _table([]),
+            slots=slots,
+        )
+
+    @property
+    def rows_per_toy(self) -> int:
+        """Values (or unbinned rows) that one experiment keeps in memory."""
+        return self._rows + (self.block.bins if self.block.binned else len(self.block.pool) + len(self._held))
+
+    def _values(self, theta: Floats) -> dict[str, Any]:
+        values: dict[str, Any] = dict(self.block.constants)
+        for name, column, slot in self._inputs:
+            value = theta[:, column : column + 1]
+            # Fits start every toy at one point, where bins need only one evaluation.
+            if len(theta) > 1 and value[0, 0] == value[-1, 0] and (value == value[0, 0]).all():
+                value = value[:1]
+            values[name] = Dual(value, {slot: 1.0}) if slot >= 0 else value
+        return values
+
+    def fixed_rows(self, theta: Floats, x: Floats) -> Floats:
+        """The pool of rows that no free parameter touches, at the points `x` if unbinned."""
+        block = self.block
+        if block.binned:
+            return block.pool[None]
+        values = self._values(theta)
+        rows = np.empty((len(theta), len(block.pool) + len(self._held), x.shape[1]))
+        for k, shapes in enumerate(block.morphs):
+            up, nominal, down = (shape.density(x, values) for shape in shapes)
+            rows[:, 2 * k], rows[:, 2 * k + 1] = (up - down) / 2, (up + down) / 2 - nominal
+        rows[:, : len(block.pool), 0] = block.pool
+        for k, entry in enumerate(self._held, start=len(block.pool)):
+            rows[:, k] = entry.sample.shape.density(x, values)
+            rows[:, k, :1] = entry.integrate(values) if entry.static is None else entry.static
+        return rows.reshape(len(theta), -1)
+
+    def step(self, theta: Floats, points: Callable[[], Floats], stride: int) -> Step:
+        """Evaluate the factors and shapes at `theta`. `points` gives x for an unbinned block."""
+        values, toys = self._values(theta), len(theta)
+        factors = [expression.evaluate(values) for expression in self.block.expressions]
+        varying = np.empty((toys, self._rows * stride))
+        x = points() if self._rows and not self.block.binned else np.empty(0)
+        for entry, row, moving in self._changing:
+            integrals = entry.integrate(values)
+            if entry.sample.expected is not None:
+                factors.append(1 / entry.total(values, integrals))
+            if row is None:
+                continue
+            target = varying[:, row * stride :]
+            if not self.block.binned:
+                _store(entry.sample.shape.density(x, values), moving, target, stride, stride)
+            _store(integrals, moving, target, entry.bins * stride, entry.bins)
+        table, slopes = np.empty((toys, len(factors))), np.empty((toys, len(self.tables.factor_slots)))
+        for k, factor in enumerate(factors):
+            table[:, k : k + 1] = value_of(factor)
+            for j, slot in enumerate(self._factor_slots[k], start=self.tables.factor_starts[k]):
+                slopes[:, j : j + 1] = derivatives_of(factor).get(slot, 0.0)
+        return Step(theta, table, slopes, varying)
+
+    def work(self, stride: int) -> Work:
+        size, cells = self.block.bins * stride, self.tables.samples[-1, rate_kernels.WORK] * stride
+        lengths = (size, size, size, size, cells, cells, len(self.tables.scales), len(self.tables.norms))
+        return Work(*(*map(np.zeros, lengths), np.empty((self.free, size))))
+
+
+def _store(result: Any, slots: Sequence[int], target: Floats, spacing: int, length: int) -> None:
+    """Write a value and its derivatives as consecutive rows."""
+    target[:, :length] = value_of(result)
+    for k, slot in enumerate(slots, start=1):
+        target[:, k * spacing : k * spacing + length] = derivatives_of(result).get(slot, 0.0)

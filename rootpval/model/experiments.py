@@ -1,0 +1,72 @@
+"""A batch of toys, or the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rootpval.arrays import Flags, Floats, Integers
+
+
+@dataclass(frozen=True)
+class Events:
+    """The events of one unbinned channel.
+
+    Attributes
+    ----------
+    values : (toys, longest)
+        Each row is padded beyond its size with values that lie inside the window.
+    sizes : (toys,)
+    """
+
+    values: Floats
+    sizes: Integers
+
+    @property
+    def present(self) -> Flags:
+        return np.arange(self.values.shape[1]) < self.sizes[:, None]
+
+    def take(self, toys: Integers | slice) -> "Events":
+        return Events(self.values[toys], self.sizes[toys])
+
+
+@dataclass(frozen=True)
+class Experiments:
+    """Everything that was measured, a row per experiment.
+
+    Attributes
+    ----------
+    counts : (toys, bins)
+        All binned channels, side by side.
+    events
+        One entry per unbinned channel.
+    scores : (toys, Gaussian constraints)
+        Auxiliary measurements, in standard deviations from the ones observed.
+    side_counts : (toys, gamma constraints)
+        Auxiliary counts.
+    """
+
+    counts: Floats
+    events: Sequence[Events]
+    scores: Floats
+    side_counts: Floats
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def take(self, toys: Integers | slice) -> "Experiments":
+        events = [channel.take(toys) for channel in self.events]
+        return Experiments(self.counts[toys], events, self.scores[toys], self.side_counts[toys])
+
+    def packed(self, toy: int) -> Floats:
+        """One experiment as a flat array, which `unpacked` reads back."""
+        parts = [self.counts[toy], self.scores[toy], self.side_counts[toy]]
+        parts += [channel.values[toy, : channel.sizes[toy]] for channel in self.events]
+        return np.concatenate([[len(parts)], [len(part) for part in parts], *parts])
+
+    @staticmethod
+    def unpacked(packed: Floats) -> "Experiments":
+        start = 1 + int(packed[0])
+        ends = np.cumsum(packed[1:start]).astype(int)
+        counts, scores, side_counts, *events = (part[None].copy() for part in np.split(packed[start:], ends[:-1]))
+        return Experiments(counts, [Events(x, np.array([x.size])) for x in events], scores, side_counts)

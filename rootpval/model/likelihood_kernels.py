@@ -1,0 +1,227 @@
+"""Compiled sums: rates, -ln L, its gradient and its Gauss-Newton matrix, for a batch.
+
+Binned and unbinned likelihoods are both the total rate minus sum(n ln rate). An unbinned row holds its
+integral, then the guard points where the density must not be negative, then the events.
+"""
+
+import math
+from typing import NamedTuple
+
+from rootpval.arrays import Flags, Floats, Integers
+from rootpval.compiled import inlined, kernel
+from rootpval.model.rate_kernels import Step, Tables, Work, dot, fix_total_slopes, fix_totals, jacobian, rates
+
+
+class Observed(NamedTuple):
+    """What stays the same during a fit, a row per experiment."""
+
+    counts: Floats  # empty when unbinned
+    sizes: Integers  # the used length of each row
+    fixed: Floats  # a single row when all experiments share it
+    guard_widths: Floats
+    stride: int  # the padded length of a row, or 1 when binned
+    binned: bool
+
+
+class Parabolas(NamedTuple):
+    """Plain Gaussian constraints, and the bounds of those that are profiled. One entry per parameter."""
+
+    columns: Integers  # in `scores`, or -1
+    centres: Floats
+    widths: Floats
+    low: Floats
+    high: Floats
+    scores: Floats  # (experiments, scores)
+
+
+class Sums(NamedTuple):
+    """-ln L and its derivatives. The curvature is diagonal + matrix, or diagonal + rows^T rows."""
+
+    value: Floats
+    gradient: Floats
+    diagonal: Floats
+    matrix: Floats  # (experiments, free, free), lower triangle; or empty
+    rows: Floats  # (experiments, bins, free); or empty
+    bends: Floats
+
+
+@inlined
+def _profile(tables: Tables, theta: Floats, counts: Floats, parabolas: Parabolas, toy: int, work: Work) -> None:
+    """Set each bin's own Gaussian factor to its optimum, a root of a quadratic (Barlow and Beeston)."""
+    for b in range(len(tables.profiled)):
+        if (p := tables.profiled[b]) < 0:
+            continue
+        scaled, rest, width = work.scaled[b], work.rate[b], parabolas.widths[p]
+        best = parabolas.centres[p] + width * parabolas.scores[toy, parabolas.columns[p]]
+        if scaled != 0:
+            variance = (scaled * width) ** 2
+            half = (scaled * best + rest - variance) / 2
+            root = math.sqrt(half * half + counts[b] * variance)
+            rate = half + root if half >= 0 else counts[b] * variance / (root - half)
+            best += scaled * width**2 * (counts[b] / rate - 1) if rate > 0 else -rest / scaled - best
+        theta[p] = min(max(best, parabolas.low[p]), parabolas.high[p])
+        rate = rest + theta[p] * scaled
+        work.rate[b] = 0.0 if abs(rate) < 1e-14 * abs(rest) else rate
+
+
+@inlined
+def _binned_terms(counts: Floats, work: Work, cautious: bool) -> float:
+    """Half the deviance, which keeps its digits at huge counts."""
+    value = 0.0
+    for b in range(len(counts)):
+        n, rate = counts[b], work.rate[b]
+        if not (rate > 0 or (rate == 0 and n == 0)):
+            return math.inf
+        if n > 0:
+            inverse = 1 / rate
+            value += rate - n + n * math.log(n * inverse)
+            work.residual[b], work.root_weight[b] = 1 - n * inverse, math.sqrt(n) * inverse
+        else:
+            value += rate
+            work.residual[b], work.root_weight[b] = 1.0, _barrier(rate, cautious)
+    return value
+
+
+@inlined
+def _barrier(expected: float, cautious: bool) -> float:
+    """An empty bin has no curvature. Lending it the Fisher information keeps steps from crossing zero."""
+    return 1 / math.sqrt(expected + 1e-12) if cautious else 0.0
+
+
+@inlined
+def _sum_of_logs(rate: Floats) -> float:
+    """Logarithms are dear, so multiply for as long as the product is safely in range."""
+    total, running, part = 0.0, 1.0, len(rate) // 8
+    for i in range(part):
+        product = 1.0
+        for k in range(8):
+            product *= rate[8 * i + k]
+        if 1e-100 < product < 1e100:
+            running *= product
+        else:
+            for k in range(8):
+                total += math.log(rate[8 * i + k])
+        if not 1e-200 < running < 1e200:
+            total, running = total + math.log(running), 1.0
+    for i in range(8 * part, len(rate)):
+        total += math.log(rate[i])
+    return total + math.log(running)
+
+
+@inlined
+def _unbinned_terms(guard_widths: Floats, size: int, work: Work, cautious: bool) -> float:
+    start = 1 + len(guard_widths)
+    work.residual[0], work.root_weight[0] = 1.0, 0.0
+    for i in range(1, start):
+        if not work.rate[i] >= 0:
+            return math.inf
+        width = guard_widths[i - 1]
+        work.residual[i], work.root_weight[i] = 0.0, width * _barrier(width * work.rate[i], cautious)
+    rate, residual, root_weight = work.rate[start:size], work.residual[start:size], work.root_weight[start:size]
+    impossible = 0
+    for i in range(len(rate)):
+        impossible += not rate[i] > 0
+        root_weight[i] = 1 / rate[i]
+        residual[i] = -root_weight[i]
+    return math.inf if impossible or not work.rate[0] >= 0 else work.rate[0] - _sum_of_logs(rate)
+
+
+@inlined
+def _add_curvature(work: Work, size: int, sums: Sums, t: int) -> None:
+    rows, free = work.jacobian, len(work.jacobian)
+    if sums.rows.size:
+        for b in range(size):
+            for i in range(free):
+                sums.rows[t, b, i] = rows[i, b] * work.root_weight[b]
+    if not sums.matrix.size:
+        return
+    for i in range(free):
+        row = rows[i, :size]
+        for b in range(size):
+            row[b] *= work.root_weight[b]
+    # Stretches of bins that fit the cache, and four products for each pass over a row.
+    for start in range(0, size, 512):
+        end = min(start + 512, size)
+        for i in range(free):
+            row, target, j = rows[i, start:end], sums.matrix[t, i], 0
+            while j + 3 <= i:
+                r0, r1, r2, r3 = rows[j, start:], rows[j + 1, start:], rows[j + 2, start:], rows[j + 3, start:]
+                s0 = s1 = s2 = s3 = 0.0
+                for b in range(len(row)):
+                    s0, s1 = s0 + row[b] * r0[b], s1 + row[b] * r1[b]
+                    s2, s3 = s2 + row[b] * r2[b], s3 + row[b] * r3[b]
+                target[j], target[j + 1] = target[j] + s0, target[j + 1] + s1
+                target[j + 2], target[j + 3] = target[j + 2] + s2, target[j + 3] + s3
+                j += 4
+            for k in range(j, i + 1):
+                target[k] += dot(row, rows[k, start:])
+
+
+@kernel
+def add_block(
+    tables: Tables,
+    step: Step,
+    observed: Observed,
+    parabolas: Parabolas,
+    toys: Integers,
+    cautious: Flags,
+    work: Work,
+    sums: Sums,
+    only_rates: Floats,
+) -> None:
+    """Add one block's terms to `sums`, or write its rates if `only_rates` has rows."""
+    for t in range(len(toys)):
+        toy = toys[t]
+        size, fixed = observed.sizes[toy], observed.fixed[toy if len(observed.fixed) > 1 else 0]
+        rates(tables, step, t, fixed, work, observed.stride, size)
+        if observed.binned and not len(only_rates):
+            _profile(tables, step.theta[t], observed.counts[toy], parabolas, toy, work)
+        fix_totals(tables, work, size, observed.binned)
+        if len(only_rates):
+            for i in range(size):
+                only_rates[t, i] = work.rate[i]
+            continue
+
+        if observed.binned:
+            sums.value[t] += _binned_terms(observed.counts[toy], work, cautious[toy])
+        else:
+            sums.value[t] += _unbinned_terms(observed.guard_widths, size, work, cautious[toy])
+        if not (sums.value[t] < math.inf and len(work.jacobian)):
+            continue
+        jacobian(tables, step, t, fixed, work, observed.stride, size, sums.bends[t])
+        fix_total_slopes(tables, work, size, observed.binned)
+        for b in range(len(tables.profiled)):
+            p = tables.profiled[b]
+            if p >= 0 and parabolas.low[p] < step.theta[t, p] < parabolas.high[p]:
+                _release(work, b, step.theta[t, p], parabolas, p, toy)
+        for i in range(len(work.jacobian)):
+            sums.gradient[t, i] += dot(work.jacobian[i, :size], work.residual)
+        _add_curvature(work, size, sums, t)
+
+
+@inlined
+def _release(work: Work, b: int, factor: float, parabolas: Parabolas, p: int, toy: int) -> None:
+    """Allow for a profiled factor that follows the other parameters, which softens its bin."""
+    spread = work.scaled[b] * parabolas.widths[p]
+    if work.rate[b] == 0 and spread != 0:
+        # The factor holds the rate at zero, so its constraint is all that the bin feels.
+        pull = (factor - parabolas.centres[p]) / parabolas.widths[p] - parabolas.scores[toy, parabolas.columns[p]]
+        work.residual[b], work.root_weight[b] = -pull / spread, 1 / abs(spread)
+    else:
+        work.root_weight[b] /= math.sqrt(1 + (spread * work.root_weight[b]) ** 2)
+
+
+@kernel
+def add_parabolas(theta: Floats, slots: Integers, parabolas: Parabolas, toys: Integers, sums: Sums) -> None:
+    """Add the plain Gaussian constraints, and with them the curvature of the morphs."""
+    for t in range(len(toys)):
+        for p in range(len(slots)):
+            if (column := parabolas.columns[p]) < 0:
+                continue
+            inverse = 1 / parabolas.widths[p]
+            pull = (theta[t, p] - parabolas.centres[p]) * inverse - parabolas.scores[toys[t], column]
+            sums.value[t] += pull * pull / 2
+            if (slot := slots[p]) >= 0:
+                sums.gradient[t, slot] += pull * inverse
+                # The floor keeps the curvature positive.
+                sums.diagonal[t, slot] += max(inverse**2 + sums.bends[t, slot], inverse**2 / 2)
