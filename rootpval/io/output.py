@@ -1,0 +1,206 @@
+"""Writing result files, with plain ROOT classes only.
+
+A result is first laid out as a dict of objects by path, so that one kind of result can hold others.
+"""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import uproot
+from uproot.writing import identify
+
+from rootpval.arrays import Floats
+from rootpval.atomic import replacing
+from rootpval.errors import InputError
+from rootpval.inference.findings import Distribution, Findings
+from rootpval.io import layout
+from rootpval.io.stored import reading
+from rootpval.names import identifiers
+
+# By path: a histogram, a string, or a dict of columns for a TTree.
+Objects = dict[str, Any]
+
+
+def histogram(
+    title: str, axes: Sequence[tuple[str, Floats]], values: Floats, variances: Floats, entries: float = 1
+) -> Any:
+    """A TH1D or TH2D. Each axis is a label and edges; `values` and `variances` include the flow bins."""
+    members = {
+        f"f{letter}axis": identify.to_TAxis(
+            f"{letter.lower()}axis", label, len(edges) - 1, edges[0], edges[-1], np.asarray(edges, np.float64)
+        )
+        for letter, (label, edges) in zip("XY", axes, strict=False)
+    }
+    # With sums of zero, ROOT computes the mean and the width from the bins.
+    sums = ["w", "w2", "wx", "wx2"] + (["wy", "wy2", "wxy"] if len(axes) == 2 else [])
+    return (identify.to_TH2x if len(axes) == 2 else identify.to_TH1x)(
+        fName=None,
+        fTitle=title,
+        data=np.asarray(values, np.float64).ravel(order="F"),
+        fSumw2=np.asarray(variances, np.float64).ravel(order="F"),
+        fEntries=float(entries),
+        **{f"fTsum{name}": 0.0 for name in sums},
+        **members,
+    )
+
+
+def with_errors(
+    name: str,
+    title: str,
+    axes: Sequence[tuple[str, Floats]],
+    values: Floats,
+    errors: Floats,
+    entries: float = 1,
+) -> Objects:
+    """A histogram, and under `errors/` its errors if their squares, which ROOT stores, lose them."""
+    with np.errstate(under="ignore"):
+        variances = np.square(errors)
+    objects = {name: histogram(title, axes, values, variances, entries)}
+    if not np.array_equal(np.sqrt(variances), errors):
+        objects[f"errors/{name}"] = histogram(f"Errors of {name}", axes, errors, np.zeros_like(errors))
+    return objects
+
+
+def with_summary(objects: Objects, summary: Mapping[str, Any], **contents: Any) -> Objects:
+    """Complete a directory with `summary`, and with `contents`, which lists all that it holds."""
+    strict, non_finite = layout.strict_json(summary)
+    contents = {"objects": [*objects, "summary", "contents"], "non_finite": non_finite, **contents}
+    return {**objects, "summary": json.dumps(strict), "contents": json.dumps(contents)}
+
+
+def _distribution_objects(name: str, found: Distribution, side: str) -> Objects:
+    axes = [("y", found.edges)]
+    under = {"y_null": "null", "y_alternative": "alternative"}.get(name, "null, nuisance parameters fixed")
+    # The last edge is the low edge of the overflow. The underflow has none.
+    tail, tail_errors = np.r_[0.0, found.tail], np.r_[0.0, found.tail_errors]
+    tail_title = f"P(y {'#leq' if side == 'left' else '#geq'} low edge), {under}"
+    return {
+        **with_errors(
+            name, f"Probability per bin, {under}", axes, found.probabilities, found.errors, found.toys
+        ),
+        **with_errors(layout.TAILS[name], tail_title, axes, tail, tail_errors, found.toys),
+    }
+
+
+def run_objects(findings: Findings) -> Objects:
+    """The directory of one run."""
+    objects: Objects = {}
+    toys = {}
+    for name in layout.TAILS:
+        if (distribution := getattr(findings, name)) is not None:
+            objects |= _distribution_objects(name, distribution, findings.summary.tail)
+            toys[name] = int(distribution.toys)
+    for channel, spectra in findings.channels.items():
+        for name in layout.SPECTRA:
+            if (events := getattr(spectra, name)) is not None:
+                values = np.pad(events, 1)
+                variances = np.abs(values) if name == "data" else np.zeros_like(values)
+                objects[f"channels/{channel}/{name}"] = histogram(
+                    name, [("x", spectra.edges)], values, variances, np.abs(values).sum()
+                )
+    rows = findings.rows
+    branches = identifiers("fit_", rows.parameters)
+    columns = (rows.statistic, rows.log_weight, rows.status.astype(np.int32))
+    objects["toys"] = dict(zip(layout.ROW_BRANCHES, columns, strict=True)) | {
+        branch: rows.parameters[name] for name, branch in branches.items()
+    }
+    summary = layout.summary_object(findings.summary)
+    return with_summary(objects, summary, toys=toys, channels=list(findings.channels), branches=branches)
+
+
+def write_objects(target: Any, objects: Objects) -> None:
+    """Write to a path, whole or not at all, or into an open uproot directory."""
+    if isinstance(target, uproot.WritableDirectory):
+        present = set(target.keys(recursive=False, cycle=False))
+        if clashes := sorted(present & {name.partition("/")[0] for name in objects}):
+            raise InputError(
+                f"The directory already holds {clashes[0]!r}. Write the result into a new one, from mkdir."
+            )
+        _fill(target, objects)
+        return
+    if not isinstance(target, str | os.PathLike):
+        raise InputError(
+            f"A result is written to a path or a writable uproot directory, not to a {type(target).__name__}."
+        )
+    check_output(target)
+    try:
+        with (
+            replacing(Path(target).expanduser()) as temporary,
+            temporary.open("r+b") as stream,
+            uproot.recreate(stream) as file,
+        ):
+            _fill(file, objects)
+    except OSError as error:
+        raise _unwritable(target, error) from error
+
+
+def _fill(directory: Any, objects: Objects) -> None:
+    for name, columns in objects.items():
+        if isinstance(columns, dict):
+            # Assigning a dict would write an RNTuple.
+            tree = directory.mktree(name, {branch: column.dtype for branch, column in columns.items()})
+            if len(next(iter(columns.values()))):
+                tree.extend(columns)
+    directory.update({name: item for name, item in objects.items() if not isinstance(item, dict)})
+
+
+def _unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:
+    return InputError(f"Cannot write {os.fspath(path)!r}: {error.strerror or error}. Nothing was changed.")
+
+
+def check_output(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
+    """Refuse a path where a result cannot be written, or would destroy something other than a result.
+
+    Parameters
+    ----------
+    inputs
+        The files that the run reads. Those that do not exist, such as URLs, are passed over.
+    """
+    name = repr(os.fspath(path))
+    if "://" in name or "\0" in os.fspath(path):
+        raise InputError(f"The output {name} must be a local path.")
+    target = Path(os.path.realpath(Path(path).expanduser()))
+    try:
+        if not target.parent.is_dir():
+            raise InputError(f"Cannot write {name}: there is no folder {str(target.parent)!r}.")
+        if target.exists():
+            _check_replaceable(name, target, inputs)
+        _try_folder(target)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def _try_folder(target: Path) -> None:
+    """Permission bits do not tell about quotas and network file systems, so make a file."""
+    with tempfile.TemporaryFile(dir=target.parent, buffering=0) as probe:
+        probe.write(b"\0")
+
+
+def _check_replaceable(name: str, target: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    def refusal(cause: str) -> InputError:
+        return InputError(f"The output {name} {cause}. Choose another name.")
+
+    if not target.is_file():
+        raise refusal("exists and is not a regular file")
+    for source in map(Path, inputs):
+        if source.exists() and target.samefile(source):
+            raise refusal(f"is the input {str(source)!r}")
+    if not os.access(target, os.W_OK):
+        raise refusal("is write-protected")
+    if target.stat().st_size == 0:  # As mktemp leaves it; there is nothing to lose.
+        return
+    try:
+        with reading(target) as stored:
+            ours = set(stored.contents["objects"])
+            keys = stored.directory.keys()
+    except InputError as error:
+        raise refusal("exists, and is not a result that this version of rootpval can read") from error
+    folders = {path[:end] for path in ours for end, letter in enumerate(path) if letter == "/"}
+    written = {f"{path};1" for path in ours | folders}
+    if others := [key for key in keys if key not in written]:
+        raise refusal(f"also holds {others[0]!r}, which rootpval did not write")

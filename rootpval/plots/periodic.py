@@ -1,0 +1,83 @@
+"""What the periodicity statistics see in the data."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from rootpval.arrays import Floats
+from rootpval.inference.findings import Findings
+from rootpval.plots import style
+from rootpval.statistics.context import Context
+from rootpval.statistics.periodic import MAX_SCALOGRAM_BINS, PowerSpectrum, Wavelet
+
+_PERIODS_AROUND_ONE = 2000
+
+
+def periodic_figures(findings: Findings) -> dict[str, Figure]:
+    """The power spectrum or the scalogram of the data, if the run has data and such a statistic."""
+    summary = findings.summary
+    data = {name: spectra.data for name, spectra in findings.channels.items() if spectra.data is not None}
+    channel = summary.statistic_options.get("channel") or next(iter(findings.channels), None)
+    if channel not in data:
+        return {}
+    if summary.statistic == "power_spectrum":
+        statistic = PowerSpectrum(_context(findings), **summary.statistic_options)
+        return {"power_spectrum": plot_power_spectrum(statistic, data, summary.title)}
+    if summary.statistic == "wavelet":
+        wavelet = Wavelet(_context(findings), **summary.statistic_options)
+        if len(wavelet.centres) <= MAX_SCALOGRAM_BINS:
+            return {"scalogram": plot_scalogram(wavelet, data, summary.title)}
+    return {}
+
+
+def _context(findings: Findings) -> Context:
+    """The setting of the statistic, as far as a result records it."""
+    summary, channels = findings.summary, findings.channels
+    stated = summary.analysis.get("parameters", {})
+    test = summary.analysis.get("test", {})
+    values = {name: parameter["value"] for name, parameter in stated.items() if "value" in parameter}
+    return Context(
+        edges={name: spectra.edges for name, spectra in channels.items()},
+        binned=dict.fromkeys(channels, True),
+        null={name: spectra.null for name, spectra in channels.items()},
+        alternative=None,
+        point=summary.point,
+        parameters=values | summary.point | (test.get("alternative") or test.get("null", {})),
+    )
+
+
+def plot_power_spectrum(statistic: PowerSpectrum, data: Mapping[str, Floats], title: str = "") -> Figure:
+    """P(T) over the periods that the statistic searches, or from a third to thrice its one period."""
+    periods = statistic.periods
+    if single := len(periods) == 1:
+        periods = np.union1d(periods, 1 / np.linspace(3, 1 / 3, _PERIODS_AROUND_ONE) * periods[0])
+    power = statistic.power(data, periods)
+    tested = int(np.searchsorted(periods, statistic.periods[0]) if single else power.argmax())
+    with style.styled_figure() as figure:
+        axes = figure.subplots()
+        axes.plot(periods, power, color=style.OBSERVED, linewidth=1.2, label="Data")
+        label = f"{'Tested' if single else 'Largest'}: T = {periods[tested]:.4g}"
+        axes.plot(periods[tested], power[tested], "o", color=style.ALTERNATIVE, markersize=9, label=label)
+        axes.set(xlim=(periods[0], periods[-1]), ylim=(0, None), xlabel="Period T", ylabel="Power P(T)")
+        if periods[-1] >= 10 * periods[0]:
+            axes.set_xscale("log")
+        style.set_title(axes, title)
+        style.add_legend(axes)
+    return figure
+
+
+def plot_scalogram(statistic: Wavelet, data: Mapping[str, Floats], title: str = "") -> Figure:
+    """Standardised |W|^2 over position and scale. It averages one under the null."""
+    with style.styled_figure() as figure:
+        axes = figure.subplots()
+        values = statistic.scalogram(data)
+        mesh = axes.pcolormesh(statistic.centres, statistic.scales, values, vmin=0, rasterized=True)
+        figure.colorbar(mesh, label="Standardised $|W|^2$")
+        axes.set(yscale="log", xlabel="x", ylabel="Scale (bins)")
+        axes.yaxis.set_major_locator(LogLocator(base=2))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(NullLocator())
+        style.set_title(axes, title)
+    return figure
