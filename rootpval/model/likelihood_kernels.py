@@ -49,7 +49,8 @@ class Sums(NamedTuple):
 def _profile(tables: Tables, theta: Floats, counts: Floats, parabolas: Parabolas, toy: int, work: Work) -> None:
     """Set each bin's own Gaussian factor to its optimum, a root of a quadratic (Barlow and Beeston)."""
     for b in range(len(tables.profiled)):
-        if (p := tables.profiled[b]) < 0:
+        p = tables.profiled[b]
+        if p < 0:
             continue
         scaled, rest, width = work.scaled[b], work.rate[b], parabolas.widths[p]
         best = parabolas.centres[p] + width * parabolas.scores[toy, parabolas.columns[p]]
@@ -216,12 +217,14 @@ def add_parabolas(theta: Floats, slots: Integers, parabolas: Parabolas, toys: In
     """Add the plain Gaussian constraints, and with them the curvature of the morphs."""
     for t in range(len(toys)):
         for p in range(len(slots)):
-            if (column := parabolas.columns[p]) < 0:
+            column = parabolas.columns[p]
+            if column < 0:
                 continue
             inverse = 1 / parabolas.widths[p]
             pull = (theta[t, p] - parabolas.centres[p]) * inverse - parabolas.scores[toys[t], column]
             sums.value[t] += pull * pull / 2
-            if (slot := slots[p]) >= 0:
+            slot = slots[p]
+            if slot >= 0:
                 sums.gradient[t, slot] += pull * inverse
                 # The floor keeps the curvature positive.
                 sums.diagonal[t, slot] += max(inverse**2 + sums.bends[t, slot], inverse**2 / 2)

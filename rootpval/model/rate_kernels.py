@@ -214,14 +214,16 @@ def jacobian(
         if factor == 0:
             continue
         for k in range(this[NORMS], following[NORMS]):
-            if (slot := tables.slots[tables.norms[k]]) >= 0:
+            slot = tables.slots[tables.norms[k]]
+            if slot >= 0:
                 _add(rows[slot, first : first + n], factor * work.norm_slopes[k], content, gain)
         for k in range(this[DERIVATIVES], following[DERIVATIVES]):
             row = varying[tables.derivatives[k, 1] * stride :]
             _add(rows[tables.derivatives[k, 0], first : first + n], factor, row, gain)
         residual = work.residual[first : first + n]
         for k in range(this[MORPHS], following[MORPHS]):
-            if (slot := tables.slots[tables.morphs[k, 0]]) < 0:
+            slot = tables.slots[tables.morphs[k, 0]]
+            if slot < 0:
                 continue
             _, slope, bend = _even_part(theta[tables.morphs[k, 0]])
             odd, even = fixed[tables.morphs[k, 1] * stride :], fixed[tables.morphs[k, 2] * stride :]
