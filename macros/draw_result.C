@@ -89,6 +89,7 @@ void draw_result(const char *path = "result.root", const char *picture = "result
          highest = std::max(highest, other->GetMaximum());
    const double lowest = std::min(frame->GetMinimum(0), highest) / 3;
    frame->SetTitle("Distribution;y;Probability density");
+   frame->GetYaxis()->SetTitleOffset(1.45);
    frame->SetMinimum(lowest);
    frame->SetMaximum(highest * std::pow(highest / lowest, 0.3));
    if (has_observed) {

@@ -113,8 +113,7 @@ def _outcome(s: Summary) -> Iterator[Row]:
     if s.trials_factor is not None:
         yield "trials factor", number(s.trials_factor)
     if s.p_asymptotic is not None:
-        label = "asymptotic p" if s.p_local is None else "asymptotic local p"
-        yield label, number(s.p_asymptotic) + _z_beside(s.z_asymptotic)
+        yield "asymptotic p", number(s.p_asymptotic) + _z_beside(s.z_asymptotic)
     if s.p_alternative is not None:
         yield "p of the alternative", with_error(s.p_alternative, s.p_alternative_error)
     if s.cls is not None:

@@ -272,7 +272,9 @@ def _first_rows(part: Findings, count: int) -> Findings:
         return part
     # Copies, so that the rest can be freed.
     kept = ToyRows(
-        *(column[:count].copy() for column in (rows.statistic, rows.log_weight, rows.status)),
+        rows.statistic[:count].copy(),
+        rows.log_weight[:count].copy(),
+        rows.status[:count].copy(),
         {name: column[:count].copy() for name, column in rows.parameters.items()},
     )
     return replace(part, rows=kept, summary=replace(part.summary, toys_tree_complete=False))

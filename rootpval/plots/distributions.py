@@ -38,6 +38,7 @@ def plot_distribution(findings: Findings) -> Figure:
         lowest = shown[0] if len(shown[0]) else values
         _finish(axes, findings, lowest.min(initial=values.max(initial=0)), values.max(initial=0))
         axes.set_ylabel("Probability density")
+        style.add_legend(axes, _outcome(findings.summary))
     return figure
 
 
@@ -58,7 +59,22 @@ def plot_tail(findings: Findings) -> Figure:
         _mark_p(axes, summary)
         _finish(axes, findings, min(tail.min(initial=1), summary.p or 1), 1)
         axes.set_ylabel(f"P(statistic {'≤' if summary.tail == 'left' else '≥'} y)")
+        # It has a backing, as the line at the observed value may pass behind it.
+        axes.legend(
+            loc="lower right" if summary.tail == "left" else "lower left",
+            title=_outcome(summary),
+            title_fontsize="small",
+            alignment="left",
+            frameon=True,
+            edgecolor="none",
+        )
     return figure
+
+
+def _outcome(summary: Summary) -> str | None:
+    if summary.p is None:
+        return None if summary.p_partial is None else "Only part of the tail: not a p-value"
+    return headline(summary).replace("+-", "±")
 
 
 def _mark_p(axes: Axes, summary: Summary) -> None:
@@ -76,15 +92,10 @@ def _finish(axes: Axes, findings: Findings, lowest: float, highest: float) -> No
     # Limits come first: a logarithmic axis warns if it has to find them with nothing above zero.
     axes.set_ylim(max(lowest / 3, 1e-305) if highest else 0.1, 2 * highest or 1)
     axes.set_yscale("log")
-    outcome = None
     if summary.observed is not None:
         margin = 0.02 * (high - low)
         low, high = min(low, summary.observed - margin), max(high, summary.observed + margin)
         axes.vlines(summary.observed, *axes.get_ylim(), color=style.OBSERVED, linewidth=1.5, label="Observed")
-        outcome = headline(summary).replace("+-", "±")
-        if summary.p_partial is not None:
-            outcome = "Only part of the tail: not a p-value"
     axes.set_xlim(low, high)
     axes.set_xlabel(f"y ({printable(summary.statistic)})", parse_math=False)
     style.set_title(axes, summary.title)
-    style.add_legend(axes, outcome)
