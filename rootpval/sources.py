@@ -51,7 +51,7 @@ def _numbers(values: Any) -> Floats:
         raise InputError(
             f"Found shape {array.shape} and type {array.dtype}, where a flat list of numbers is needed."
         )
-    numbers = np.array(array.astype(np.float64).filled(np.nan))
+    numbers = np.array(np.ma.filled(array.astype(np.float64), np.nan))
     if len(bad := np.flatnonzero(~np.isfinite(numbers))):
         raise InputError(f"Entry {bad[0]} is {numbers[bad[0]]}, where a finite number is needed.")
     return numbers
@@ -113,8 +113,8 @@ def histogram_keys(histogram: Any) -> dict[str, Any]:
         edges = None
     counts, variances = histogram.values(), _sumw2(histogram)
     if variances is not None:
-        # Files in real use have NaN as the Sumw2 of an empty bin.
-        variances = np.where((counts == 0) & np.isnan(variances), 0.0, variances)
+        # Combine's own example file has NaN here. Such a bin is taken as unweighted.
+        variances = np.where(np.isnan(variances), np.abs(counts), variances)
     return {"counts": counts, "edges": edges, "variances": variances}
 
 

@@ -2,6 +2,8 @@ import json
 import math
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import cloudpickle
@@ -343,3 +345,16 @@ def test_the_record_tells_callables_apart():
     assert record(scaled(np.ones(2000))) != record(scaled(np.zeros(2000)))
     assert record(lambda counts: counts.sum()) == record(lambda counts: counts.sum())
     assert record(lambda counts: counts.sum()) != record(lambda counts: counts.max())
+
+
+def test_plain_counts_need_no_slow_import():
+    script = """
+import pathlib, sys
+from rootpval.io.analysis_file import read_description
+from rootpval.io.build import build
+build(read_description("counting.toml"), pathlib.Path())
+print(*sys.modules)
+"""
+    modules = set(subprocess.check_output([sys.executable, "-c", script], cwd=CASES, text=True).split())
+    assert "rootpval.io.reader" in modules
+    assert not modules & {"uproot", "awkward", "hist", "scipy.stats", "numba"}

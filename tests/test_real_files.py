@@ -36,7 +36,8 @@ def test_every_histogram(shared_data, name):
             np.testing.assert_array_equal(spectrum.counts, direct[key].values())
             np.testing.assert_allclose(spectrum.edges, direct[key].axis().edges(), rtol=1e-14)
             if len(sumw2 := direct[key].member("fSumw2")):
-                np.testing.assert_array_equal(spectrum.variances, np.nan_to_num(sumw2[1:-1]))
+                expected = np.where(np.isnan(sumw2[1:-1]), direct[key].values(), sumw2[1:-1])
+                np.testing.assert_array_equal(spectrum.variances, expected)
             else:
                 assert spectrum.variances is None
 

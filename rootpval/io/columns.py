@@ -13,7 +13,7 @@ from rootpval.expression import Expression
 
 def per_event(result: Any, size: int, what: str) -> tuple[Any, Flags | None]:
     """A NumPy array of shape (size,), and which entries are present, unless all must be."""
-    if np.ndim(result) > 1:
+    if getattr(result, "ndim", 0) > 1:  # np.ndim fails on lists of unequal length.
         raise InputError(
             f"{what} has several values per event, where one is needed. "
             "Pick one with [0], reduce them with sum() or any(), or use leptons."

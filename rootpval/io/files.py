@@ -11,8 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-import uproot
-
 from rootpval.errors import InputError, suggestion
 
 Kind = Literal["histogram", "tree"]
@@ -134,6 +132,8 @@ class RootFile:
 @contextmanager
 def open_root(location: Location) -> Iterator[RootFile]:
     """Open a file, with no cache of arrays, so that memory does not grow as it is read."""
+    import uproot  # Slow, and an analysis of plain counts never gets here.
+
     if location.path is None:
         with decoding(f"the remote file {location.name!r}"):
             directory = uproot.open(location.name, array_cache=None)

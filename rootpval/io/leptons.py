@@ -111,7 +111,7 @@ class Dileptons:
         elif "mass" in flat:
             # NanoAOD has slightly negative masses, which vector would take as spacelike.
             flat["mass"] = np.abs(flat["mass"])
-        leptons = vector.array(flat)
+        leptons: Any = vector.array(flat)
 
         with np.errstate(all="ignore"):
             chosen = charge != 0

@@ -10,9 +10,7 @@ from rootpval.errors import InputError
 from rootpval.io.files import Location, RootFile, decoding, find_files, located, open_root
 from rootpval.io.filling import Filler, array_spectrum
 from rootpval.io.histograms import binned_spectrum
-from rootpval.io.ntuples import Task, fill_from_tree
 from rootpval.io.spectra import Request, Spectrum, add
-from rootpval.io.trees import Tree
 from rootpval.sources import Source, histogram_keys
 
 __all__ = ["Reader", "Request", "Spectrum"]
@@ -120,6 +118,10 @@ def _from_histogram(file: RootFile, request: Request, source: Source) -> Spectru
 
 
 def _from_tree(file: RootFile, location: Location, name: str, parts: list[_Part]) -> None:
+    # These import Awkward, which is slow.
+    from rootpval.io.ntuples import Task, fill_from_tree
+    from rootpval.io.trees import Tree
+
     with located(f"{parts[0].request.label}: {location.name}"):
         tree = Tree(file.get(name, "tree"))
     tasks = [

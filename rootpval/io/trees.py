@@ -1,5 +1,6 @@
 """TTrees and RNTuples behind one face: named columns, read in chunks."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from rootpval.errors import InputError, suggestion
 from rootpval.io.files import decoding
 
 CHUNK_ENTRIES = 200_000
+_WITHOUT_MEMBERS = re.compile(r"(std::vector<|ROOT::VecOps::RVec<)*(bool|float|double|std::u?int\d+_t)>*")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Tree:
         self._columns: dict[str, tuple[Any, str | None]] = {}
         with decoding("the list of branches"):
             self.entries = int(tree.num_entries)
-            for path, branch in tree.iteritems(recursive=True):
+            for path, branch in _fields(tree) if self._is_rntuple else tree.iteritems(recursive=True):
                 for name in (path,) if self._is_rntuple else _names(path):
                     self._columns.setdefault(name, (branch, None))
                     if not self._is_rntuple and len(leaves := branch.member("fLeaves")) > 1:
@@ -80,6 +82,14 @@ class Tree:
         if column.fields:
             raise InputError(f"The branch {name!r} holds objects. Name a member: {', '.join(column.fields)}.")
         return column.to_numpy() if isinstance(column.type.content, ak.types.NumpyType) else column
+
+
+def _fields(rntuple: Any) -> Iterator[tuple[str, Any]]:
+    """Fields by dotted path. uproot scans them all for each one's members: seconds for a NanoAOD file."""
+    for name, field in rntuple.iteritems(recursive=False):
+        yield name, field
+        if not _WITHOUT_MEMBERS.fullmatch(field.typename):
+            yield from ((member.path, member) for member in field.itervalues(recursive=True))
 
 
 def _names(path: str) -> tuple[str, ...]:
