@@ -109,7 +109,7 @@ def _matcher(pattern: str, stems: Iterable[str]) -> re.Pattern[str]:
     )
 
 
-def _matches(
+def varied_histograms(
     pattern: str, source: Source, sample: str, samples: Iterable[str], names: list[str]
 ) -> dict[tuple[str, str], Source]:
     """The varied histograms of one nominal one, by systematic and side."""
@@ -137,7 +137,7 @@ def _discover(pattern: str, inputs: Mapping[str, SampleInputs], reader: Reader) 
     matched = False
     for name, sample in inputs.items():
         by_source = [
-            _matches(pattern, source, name, inputs, reader.histogram_names(source))
+            varied_histograms(pattern, source, name, inputs, reader.histogram_names(source))
             if source.histogram
             else {}
             for source in sample.nominal
