@@ -7,6 +7,7 @@ import csv
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -184,8 +185,8 @@ def tower(
         L_gg + (4/3)(L_uubar + L_ddbar) as a function of mass, such as a `LuminosityTable`.
     """
     for name, value in (("k", k), ("m5", m5), ("max_mass", max_mass)):
-        if not 0 < value < _PLANCK_MASS:
-            raise InputError(f"{name} is {value}, but it must be a positive mass in GeV, below Planck's.")
+        if not (isinstance(value, Real) and 0 < value < _PLANCK_MASS):
+            raise InputError(f"{name} is {value!r}, but it must be a positive mass in GeV, below Planck's.")
     n = np.arange(1.0, count_modes(float(k), float(m5), max_mass) + 1)
     mass, cross_section, widths = modes(n, float(k), float(m5), cascades=cascades, luminosity=luminosity)
     total = sum(widths.values())

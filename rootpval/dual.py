@@ -79,6 +79,12 @@ class Dual:
     def __abs__(self) -> Any:
         return np.absolute(self)
 
+    def __eq__(self, other: Any) -> Any:
+        return np.equal(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return np.not_equal(self, other)
+
     def __lt__(self, other: Any) -> Any:
         return np.less(self, other)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.dual import linear, value_of
+from rootpval.errors import InputError
 from rootpval.expression import Expression
 from rootpval.model.shapes.quadrature import Density, choose_rule
 
@@ -79,6 +80,14 @@ def positive(x: Any, *, or_zero: bool = False) -> Any:
     """`x`, with NaN wherever it is not positive."""
     valid = np.greater_equal(value_of(x), 0) if or_zero else np.greater(value_of(x), 0)
     return x if valid.all() else x * np.where(valid, 1.0, np.nan)
+
+
+def require_positive(*, or_zero: bool = False, **settings: Expression) -> None:
+    """Refuse the settings that are constants, and that `positive` would turn into NaN."""
+    for key, setting in settings.items():
+        if not setting.names and np.isnan(positive(setting.evaluate({}), or_zero=or_zero)):
+            needed = "positive or 0" if or_zero else "positive"
+            raise InputError(f"{key!r} must be {needed}, but it is {setting.text}.")
 
 
 def differences(array: Any) -> Any:

@@ -8,8 +8,9 @@ import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.dual import value_of
+from rootpval.errors import InputError
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Window, differences, positive
+from rootpval.model.shapes.base import Window, differences, positive, require_positive
 from rootpval.model.shapes.falling import UnitDecay
 from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
 
@@ -100,6 +101,9 @@ class CrystalBall(_TailedPeak):
     def __init__(
         self, window: Window, *, mean: Expression, sigma: Expression, alpha: Expression, n: Expression
     ) -> None:
+        require_positive(sigma=sigma, n=n)
+        if not alpha.names and alpha.evaluate({}) == 0:
+            raise InputError("'alpha' must be positive for a low tail or negative for a high one, not 0.")
         super().__init__(window, mean, sigma, alpha, n)
 
     def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
@@ -122,6 +126,7 @@ class DoubleCrystalBall(_TailedPeak):
         alpha_high: Expression,
         n_high: Expression,
     ) -> None:
+        require_positive(sigma=sigma, alpha_low=alpha_low, n_low=n_low, alpha_high=alpha_high, n_high=n_high)
         super().__init__(window, mean, sigma, alpha_low, n_low, alpha_high, n_high)
 
     def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:

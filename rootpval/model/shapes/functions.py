@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from rootpval.errors import InputError
 from rootpval.model.shapes.base import Integrator, Shape, Values
 from rootpval.model.shapes.tabulated import Rebinning, bin_of
 
+_MAX_BEND = 1e-5  # The second difference, as a share of the largest value.
+_MAX_STEP_SIZES = 4
+
 
 def differentiate(function: Callable[[Values], Any], values: Values, names: Iterable[str]) -> Any:
     """`function` of plain values, with central differences for those of `names` that are `Dual`.
@@ -22,6 +25,10 @@ def differentiate(function: Callable[[Values], Any], values: Values, names: Iter
     plain = {name: value_of(values[name]) for name in sorted(names)}
     centre = function(plain)
 
+    @cache
+    def height() -> Any:
+        return np.abs(centre).max(axis=1, keepdims=True, initial=0.0)
+
     def one_sided(name: str, step: Any) -> Any:
         try:
             return (function({**plain, name: plain[name] + step}) - centre) / step
@@ -30,7 +37,13 @@ def differentiate(function: Callable[[Values], Any], values: Values, names: Iter
 
     def slope(name: str) -> Any:
         step = 1e-5 * np.maximum(np.abs(plain[name]), 0.01)
-        up, down = one_sided(name, step), one_sided(name, -step)
+        for _ in range(_MAX_STEP_SIZES):
+            up, down = one_sided(name, step), one_sided(name, -step)
+            # A peak may be far narrower than its mass, which shows as a bend within the step.
+            bend = np.abs(np.atleast_2d(up - down)).max(axis=1, keepdims=True, initial=0.0) * step / height()
+            if not (bend > _MAX_BEND).any():
+                break
+            step = np.where(bend > _MAX_BEND, step * np.maximum(np.sqrt(_MAX_BEND / bend) / 10, 1e-3), step)
         both = 0.5 * (up + down)
         broken = np.isnan(both)
         return np.where(broken, np.fmax(up, down), both) if broken.any() else both
@@ -60,7 +73,7 @@ class _UserFunction(Shape):
 
     def _call(self, /, *arguments: Any, **values: Any) -> Floats:
         try:
-            return np.array(self.function(*arguments, **values), dtype=float)
+            return np.asarray(self.function(*arguments, **values)).astype(float, casting="same_kind")
         except Exception as error:
             raise InputError(f"The function {self.name!r} failed: {type(error).__name__}: {error}") from error
 
@@ -124,5 +137,7 @@ class FunctionTemplate(_UserFunction):
         )
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
-        rebin = Rebinning(self.edges, edges)
-        return lambda values: differentiate(lambda plain: rebin(self._counts(plain)), values, self.parameters)
+        return partial(self._integrals, Rebinning(self.edges, edges))
+
+    def _integrals(self, rebin: Rebinning, values: Values) -> Any:
+        return differentiate(lambda plain: rebin(self._counts(plain)), values, self.parameters)

@@ -11,7 +11,7 @@ from rootpval.arrays import Floats
 from rootpval.dual import Dual, derivatives_of, value_of
 from rootpval.errors import InputError, suggestion
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, positive
+from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, positive, require_positive
 
 _FINAL_STATES = ("ee", "mumu", "photons")
 
@@ -88,6 +88,8 @@ class Clockwork(LineShape):
         if final_state not in _FINAL_STATES:
             hint = suggestion(final_state, _FINAL_STATES)
             raise InputError(f"Shape 'clockwork' has no final state {final_state!r}. {hint}")
+        require_positive(k=k, m5=m5, resolution=resolution)
+        require_positive(efficiency=efficiency, or_zero=True)
         self.k, self.m5, self.efficiency, self.resolution = k, m5, efficiency, resolution
         self.luminosity, self.final_state, self.cascades = luminosity, final_state, cascades
         self.partons: clockwork.Luminosity = clockwork.parton_luminosity

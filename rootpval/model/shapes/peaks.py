@@ -11,7 +11,16 @@ from scipy import special
 from rootpval.arrays import Floats
 from rootpval.dual import Partial, chain, value_of
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Integrator, Shape, Values, Window, differences, names_in, positive
+from rootpval.model.shapes.base import (
+    Integrator,
+    Shape,
+    Values,
+    Window,
+    differences,
+    names_in,
+    positive,
+    require_positive,
+)
 
 Links = tuple[tuple[Any, Partial], ...]
 
@@ -104,6 +113,7 @@ class Gaussian(Peak):
     """exp(-(x - mean)^2 / (2 sigma^2))."""
 
     def __init__(self, window: Window, *, mean: Expression, sigma: Expression) -> None:
+        require_positive(sigma=sigma)
         super().__init__(window, mean, sigma)
 
     def _heights(self, z: Floats, nearest: Any, *others: Any) -> Heights:
@@ -121,6 +131,7 @@ class BreitWigner(Peak):
     """The non-relativistic Breit-Wigner, whose full width at half maximum is `width`."""
 
     def __init__(self, window: Window, *, mean: Expression, width: Expression) -> None:
+        require_positive(width=width)
         super().__init__(window, mean, width)
 
     def _heights(self, z: Floats, nearest: Any, *others: Any) -> Heights:
@@ -140,6 +151,8 @@ class Voigtian(Peak):
     """
 
     def __init__(self, window: Window, *, mean: Expression, sigma: Expression, width: Expression) -> None:
+        require_positive(sigma=sigma)
+        require_positive(width=width, or_zero=True)
         super().__init__(window, mean, sigma, width)
 
     def _other_values(self, values: Values, scale: Any) -> list[Any]:

@@ -18,8 +18,9 @@ _TOLERANCE_BETWEEN = 1e-7
 _TOLERANCE_AT_KINKS = 1e-5
 _TOLERANCE_AT_WORST = 1e-3
 _NEGLIGIBLE_BIN = 1e-60
-_PROBE_CELLS = 1024  # With 8 nodes in each, a peak of 1/50,000 of the window is still seen.
-_MAX_DEPTH = 40
+_PROBE_CELLS = 1024  # A peak of 1/50,000 of the window is still seen.
+_PROBE_ORDER = 9  # All even orders give the same wrong answer for a step near the middle.
+_MAX_DEPTH = 30  # Deeper, nodes would round onto a pole and hide it.
 _MAX_EXTRA_PANELS = 1024
 _MAX_ROWS = 64
 _MAX_POINTS_BETWEEN = 1024
@@ -156,7 +157,7 @@ def _refine(
         starts = np.cumsum(cells) - cells
         step = np.repeat(width / cells, cells)
         low = np.repeat(panels.low, cells) + step * (np.arange(len(step)) - np.repeat(starts, cells))
-        parts = integrals(low, low + step, 8)
+        parts = integrals(low, low + step, _PROBE_ORDER)
         return np.add.reduceat(parts, starts, axis=1), np.add.reduceat(np.abs(parts), starts, axis=1)
 
     window = panels.low[0], panels.high[-1]
@@ -184,7 +185,10 @@ def _refine(
                     truth[:, tried[coarse]] = probe(ahead[coarse])[0]
             estimate = integrals(panels.low[tried], panels.high[tried], order)
             error = np.abs(estimate - truth[:, tried]) / scale[:, panels.bins[tried]]
-            errors[:, tried] = np.where(np.isfinite(error), error, 0.0)
+            # An invalid parameter point has no truth, and must not drive the choice.
+            errors[:, tried] = np.where(
+                np.isfinite(truth[:, tried] + scale[:, panels.bins[tried]]), np.fmin(error, 1.0), 0.0
+            )
             worst[order] = errors.max(axis=0)
             orders[tried[worst[order][tried] <= tolerance]] = order
         # At a kink, doubling the order gains little, and neither would more panels.

@@ -91,8 +91,10 @@ def _read(given: Any, kind: Any, folder: Path) -> Any:
         if isinstance(given, Expression):
             return given
         if isinstance(given, str | Real) and not isinstance(given, bool):
-            return Expression(given if isinstance(given, str) else float(given))
-        needed = "a number or an expression in a string"
+            expression = Expression(given if isinstance(given, str) else float(given))
+            if expression.names or np.isfinite(expression.evaluate({})):
+                return expression
+        needed = "a finite number or an expression in a string"
     elif kind == tuple[Expression, ...]:
         if isinstance(given, list | tuple | np.ndarray) and len(given):
             return tuple(_read(item, Expression, folder) for item in given)

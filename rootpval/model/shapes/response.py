@@ -1,6 +1,5 @@
 """A detector's response, applied to any shape."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,17 @@ import numpy as np
 from rootpval.arrays import Floats
 from rootpval.dual import chain, derivatives_of, linear, value_of
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Integrator, Shape, Values, Window, differences, names_in, positive
+from rootpval.model.shapes.base import (
+    Integrator,
+    Shape,
+    Values,
+    Window,
+    differences,
+    names_in,
+    positive,
+    require_positive,
+)
+from rootpval.model.shapes.interpolated import Interpolated
 from rootpval.model.shapes.lines import Lines, LineShape
 from rootpval.model.shapes.quadrature import Density, choose_rule, gauss_legendre
 from rootpval.model.shapes.tabulated import bin_of
@@ -44,13 +53,15 @@ class Response(Shape):
         self.mass_scale = mass_scale or Expression(1.0)
         self.resolution = resolution or Expression(0.0)
         self.efficiency = efficiency or Expression(1.0)
+        require_positive(mass_scale=self.mass_scale)
+        require_positive(resolution=self.resolution, efficiency=self.efficiency, or_zero=True)
         self.parameters = (
             shape.parameters | self.mass_scale.names | (names_in(self.resolution, self.efficiency) - {"x"})
         )
         self.widths, self.normalised = shape.widths, shape.normalised
         self._scaled = self.mass_scale != Expression(1.0)
         self._smeared = self.resolution != Expression(0.0)
-        self._truth = _Interpolated(shape) if shape.stepwise else shape
+        self._truth = Interpolated(shape) if shape.stepwise else shape
 
     @property
     def normaliser(self) -> Shape:
@@ -73,7 +84,7 @@ class Response(Shape):
         if not self._scaled and "x" not in self.efficiency.names:
             integrals = self.untouched.integrator(edges, references)
             return lambda values: integrals(values) * self.kept(None, values)
-        if isinstance(truth, _Interpolated):
+        if isinstance(truth, Interpolated):
             return lambda values: self._moved_bins(truth, edges, values)
         return self._moved_integrator(edges, references)
 
@@ -124,7 +135,7 @@ class Response(Shape):
 
         return integrate
 
-    def _moved_bins(self, truth: "_Interpolated", edges: Floats, values: Values) -> Any:
+    def _moved_bins(self, truth: Interpolated, edges: Floats, values: Values) -> Any:
         nodes, weights = gauss_legendre(4)
         points = (truth.breaks[None, :-1] + truth.bin_widths * node for node in nodes)
         kept = sum(weight * self.kept(t, values) for t, weight in zip(points, weights, strict=True))
@@ -148,16 +159,21 @@ class _Smearing:
                 np.fmin.reduce(scales, initial=1.0) / 1.02,
                 np.fmax.reduce(scales, initial=1.0) * 1.02,
             )
+            self.reach = self._reach(references)
             cells = self._cells(references)
         self.rule = choose_rule(response.accepted, cells, references, self.truth.breaks, _NODES_PER_CELL)
         # Below half the smearing that the cells were made for, the sum of lines starts to ripple.
         self.finest = np.diff(cells)[bin_of(cells, self.rule.nodes)] / (2 * _SIGMAS_PER_CELL)
 
-    def _cells(self, references: Values) -> Floats:
+    def _reach(self, values: Values) -> Any:
+        """How far events can be smeared at each end of the window, as a share of their mass."""
         ends = np.array([self.response.window])
-        spread = np.atleast_2d(self.response.spread(ends, references) / np.abs(ends))
-        reach = _REACH * np.fmax.reduce(spread, axis=0, initial=0.0)
-        limits = ends / (self.scales[1] * (1 + reach)), ends / (self.scales[0] * np.maximum(1 - reach, 0.5))
+        spread = value_of(self.response.spread(ends, values)) / np.abs(ends)
+        return _REACH * np.fmax.reduce(spread, axis=0, initial=0.0)
+
+    def _cells(self, references: Values) -> Floats:
+        ends, reach = np.array([self.response.window]), self.reach
+        limits = ends / (self.scales[1] * (1 + reach)), ends / (self.scales[0] * np.maximum(1 - reach, 0.2))
         t = np.linspace(np.min(limits), np.max(limits), 2049)
         sigma = np.fmin.reduce(self.response.spread((t[None, 1:] + t[None, :-1]) / 2, references), axis=0)
         sigma = np.where(np.isnan(sigma), np.ptp(t), np.maximum(sigma, self.floor))
@@ -172,66 +188,11 @@ class _Smearing:
             return Lines(area * response.kept(mean, values), mean * scale, sigma * scale)
         t = self.rule.nodes
         sigma = np.maximum(response.spread(t, values), self.floor)
-        unforeseen = np.any(sigma < self.finest) or np.any(
-            (scale < self.scales[0]) | (scale > self.scales[1])
+        unforeseen = (
+            np.any(sigma < self.finest)
+            or np.any((scale < self.scales[0]) | (scale > self.scales[1]))
+            or np.any(self._reach(values) > 1.1 * self.reach)
         )
         if unforeseen and not final:
             return _Smearing(response, values).lines(values, final=True)
         return Lines(response.accepted(t, values) * self.rule.weights, t * scale, sigma * scale)
-
-
-class _Interpolated(Shape):
-    """A continuous density with the bin contents of a stepwise shape, and level beyond its ends.
-
-    Its integral is a monotone cubic. Steps would make the likelihood kinked at a mass scale of 1.
-    """
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape, self.breaks, self.parameters = shape, shape.breaks, shape.parameters
-        self.bin_widths = np.diff(self.breaks)[None]
-
-    @cached_property
-    def counts(self) -> Integrator:
-        return self.shape.integrator(self.breaks, {})
-
-    def _pieces(self, x: Any, counts: Any) -> tuple[Any, ...]:
-        """For each x: its bin, the bin's width, its place in it, and the mean, left and right density."""
-        mean = counts / self.bin_widths
-        left = right = mean
-        if len(self.breaks) > 2:
-            a, b, wide_a, wide_b = mean[:, :-1], mean[:, 1:], self.bin_widths[:, :-1], self.bin_widths[:, 1:]
-            share = (2 * wide_b + wide_a) / (3 * (wide_a + wide_b))
-            joints = np.where(a * b > 0, a * b / (share * b + (1 - share) * a), 0.0)
-            index = np.arange(len(self.breaks) - 1)[None]
-            left = _pick(joints, np.maximum(index - 1, 0))
-            right = _pick(joints, np.minimum(index, index.size - 2))
-            left = np.where(index == 0, _mirror(mean, right), left)
-            right = np.where(index == index.size - 1, _mirror(mean, left), right)
-        bins = bin_of(self.breaks, value_of(x))
-        width = self.bin_widths[0, bins]
-        return bins, width, (x - self.breaks[bins]) / width, *(_pick(d, bins) for d in (mean, left, right))
-
-    def density(self, x: Floats, values: Values) -> Any:
-        _, _, place, mean, left, right = self._pieces(x, self.counts(values))
-        t = np.clip(place, 0.0, 1.0)
-        return mean * (6 * t * (1 - t)) + left * ((1 - t) * (1 - 3 * t)) + right * (t * (3 * t - 2))
-
-    def count_above(self, x: Any, counts: Any) -> Any:
-        """Events between x and the last edge. Summing from above keeps a falling tail accurate."""
-        bins, width, place, mean, left, right = self._pieces(x, counts)
-        t = np.minimum(np.maximum(place, 0.0), 1.0)
-        rest = 1 - t
-        inside = rest * (mean * rest * (1 + 2 * t) + t * (right * t - left * rest))
-        beyond = (t - place) * np.where(place < 0.5, left, right)
-        later = linear(lambda c: np.cumsum(np.pad(c[:, :0:-1], ((0, 0), (1, 0))), axis=1)[:, ::-1], counts)
-        return _pick(later, bins) + (inside + beyond) * width
-
-
-def _pick(array: Any, index: Any) -> Any:
-    return linear(lambda plain: np.take_along_axis(plain, index, axis=1), array)
-
-
-def _mirror(mean: Any, opposite: Any) -> Any:
-    """The density at an outer edge: a straight line through the bin, unless that changes sign."""
-    end = 2 * mean - opposite
-    return np.where(end * mean > 0, end, 0.0)

@@ -1,5 +1,6 @@
 """Shapes without parameters."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,8 +44,7 @@ class Histogram(Shape):
         return (self.counts / np.diff(self.edges))[bin_of(self.edges, x)]
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
-        counts = Rebinning(self.edges, edges)(self.counts[None])
-        return lambda values: counts
+        return partial(_constant, Rebinning(self.edges, edges)(self.counts[None]))
 
 
 class Flat(Shape):
@@ -57,5 +57,8 @@ class Flat(Shape):
         return np.full(x.shape, self.height)
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
-        integrals = np.diff(edges)[None] * self.height
-        return lambda values: integrals
+        return partial(_constant, np.diff(edges)[None] * self.height)
+
+
+def _constant(integrals: Floats, values: Values) -> Floats:
+    return integrals
