@@ -24,18 +24,35 @@ def real(value: Any) -> Any:
     return value
 
 
-def _decided(condition: Any) -> Any:
-    """False where the condition asks about an element that the event does not have."""
-    if not is_awkward(condition):
-        return condition
-    import awkward as ak
-
-    return ak.fill_none(condition, False)
-
-
 def truth(value: Any) -> Any:
     """Anything but zero is true."""
-    return _decided(np.not_equal(value, 0))
+    return np.not_equal(value, 0)
+
+
+def _may_be_undecided(flags: Any) -> bool:
+    """Whether this is a condition on an element that some events may lack."""
+    return is_awkward(flags) and str(flags.type.content) == "?bool"
+
+
+@dataclass(frozen=True)
+class Logic:
+    """And or or. An undecided operand leaves the result undecided, unless the other one settles it."""
+
+    operator: np.ufunc
+
+    def __call__(self, *operands: Any) -> Any:
+        if not any(map(_may_be_undecided, operands)):
+            return self.operator(*operands)
+        import awkward as ak
+
+        low, high = (
+            self.operator(*(ak.fill_none(x, guess) if _may_be_undecided(x) else x for x in operands))
+            for guess in (False, True)
+        )
+        return ak.mask(low, low == high)
+
+
+AND, OR = Logic(np.logical_and), Logic(np.logical_or)
 
 
 @dataclass(frozen=True)
@@ -46,7 +63,7 @@ class Comparison:
 
     def __call__(self, *operands: Any) -> Any:
         results = (link(operands[i], operands[i + 1]) for i, link in enumerate(self.links))
-        return _decided(reduce(np.logical_and, results))
+        return reduce(AND, results)
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,7 @@ class Bits:
     operator: np.ufunc
 
     def __call__(self, left: Any, right: Any) -> Any:
-        return self.operator(_mask(left), _mask(right))
+        return Logic(self.operator)(_mask(left), _mask(right))
 
 
 def _mask(value: Any) -> Any:
@@ -87,7 +104,7 @@ def _mask(value: Any) -> Any:
 def invert(flags: Any) -> Any:
     """``~``, for flags only: on the integers 0 and 1 it would give -1 and -2, which are both true."""
     try:
-        return np.invert(_decided(flags), dtype=bool)
+        return np.invert(flags, dtype=bool)
     except TypeError:
         raise ValueError("~ needs true or false values; write ! or not") from None
 
@@ -120,10 +137,31 @@ def _pi() -> float:
     return np.float64(np.pi)
 
 
-def _sum(lists: Any) -> Any:
+def _checked(lists: Any) -> Any:
     if getattr(lists, "ndim", 0) < 2:
-        raise ValueError("sum, len, any and all need a list of values per event")
-    return np.sum(lists, axis=1)
+        raise ValueError("sum, len, any, all, Max$ and Min$ need a list of values per event")
+    return lists
+
+
+def _sum(lists: Any) -> Any:
+    return np.sum(_checked(lists), axis=1)
+
+
+def _alternative(value: Any, fallback: Any) -> Any:
+    if not is_awkward(value):
+        return value
+    import awkward as ak
+
+    return ak.where(ak.is_none(value), fallback, value)
+
+
+def _largest(lists: Any) -> Any:
+    """0 for an empty list, as in ROOT."""
+    return _alternative(np.max(_checked(lists), axis=1), 0.0)
+
+
+def _smallest(lists: Any) -> Any:
+    return _alternative(np.min(_checked(lists), axis=1), 0.0)
 
 
 def _length(lists: Any) -> Any:
@@ -144,8 +182,6 @@ ARITHMETIC: dict[str, Operation] = {
     "*": np.multiply,
     "/": np.divide,
     "%": remainder,
-    "**": np.power,
-    "^": np.power,
 }
 
 COMPARISONS: dict[str, np.ufunc] = {
@@ -195,6 +231,9 @@ _FUNCTIONS: tuple[tuple[str, Operation, int], ...] = (
     ("where", where, 3),
     ("sum sum$", _sum, 1),
     ("len length$", _length, 1),
+    ("max$", _largest, 1),
+    ("min$", _smallest, 1),
+    ("alt$", _alternative, 2),
     ("any", _any, 1),
     ("all", _all, 1),
 )

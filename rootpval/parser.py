@@ -45,11 +45,11 @@ class _Token(NamedTuple):
 
 @dataclass(frozen=True)
 class _Term:
-    """A parsed part. `bare` marks a comparison or a negation with no parentheses around it."""
+    """A parsed part. `bare` marks a comparison, a negation or a power with no parentheses around it."""
 
     steps: tuple[Step, ...]
     kind: Literal["number", "condition", "text", "unknown"]
-    bare: Literal["comparison", "negation"] | None = None
+    bare: Literal["comparison", "negation", "^", "**"] | None = None
 
 
 def parse(text: str) -> tuple[Step, ...]:
@@ -140,7 +140,8 @@ class _Parser:
             self.expect(")")
             return replace(inner, bare=None)
         if self.accept("-"):
-            return self.arithmetic(np.negative, self.term(_SIGN))
+            operand = self.term(_SIGN)
+            return replace(self.arithmetic(np.negative, operand), bare=operand.bare)
         if self.accept("+"):
             return self.number(self.term(_SIGN))
         if self.accept("!"):
@@ -202,10 +203,14 @@ class _Parser:
             first, second = (left, middle) if symbol == "?" else (middle, left)
             return self.arithmetic(operations.where, first, second, self.term())
         right = self.term(_SIGN if binding == _POWER else binding)
+        if binding == _POWER:
+            if "^" in (symbol, right.bare) and right.bare in ("^", "**"):
+                raise self.error("ROOT and Python group a^b^c differently. Add parentheses.")
+            return replace(self.arithmetic(np.power, left, right), bare="^" if symbol == "^" else "**")
         if symbol in ARITHMETIC:
             return self.arithmetic(ARITHMETIC[symbol], left, right)
         if binding in (_AND, _OR) or left.kind == right.kind == "condition":
-            return self.logic(np.logical_and if binding in (_AND, _BIT_AND) else np.logical_or, left, right)
+            return self.logic(operations.AND if binding in (_AND, _BIT_AND) else operations.OR, left, right)
         if "comparison" in (left.bare, right.bare):
             raise self.error(
                 f"{symbol} beside a comparison is ambiguous. Add parentheses, or write {symbol * 2}."

@@ -102,9 +102,15 @@ def test_root_and_python_spellings_agree(spellings, expected):
     [
         ("jets[1]", [None, None, 20, 24]),
         ("2 * jets[-1]", [None, 80, 40, 46]),
-        ("jets[0] > 30", [False, True, True, False]),
-        ("!(jets[0] > 30)", [True, False, False, True]),
-        ("pt < 20 || jets[1] > 22", [True, False, False, True]),
+        ("jets[0] > 30", [None, True, True, False]),
+        ("!(jets[0] > 30)", [None, False, False, True]),
+        ("~(jets[0] > 30)", [None, False, False, True]),
+        ("pt < 20 || jets[1] > 22", [True, None, False, True]),
+        ("tight | (jets[1] > 22)", [True, True, False, True]),
+        ("!(len(jets) > 1 && jets[1] > 22)", [True, True, True, False]),
+        ("20 < pt < jets[1]", [False, None, False, False]),
+        ("Alt$(jets[1], pt)", [10, 30, 20, 24]),
+        ("Max$(jets) + Min$(jets)", [0, 80, 80, 48]),
         ("any(jets > 50)", [0, 0, 1, 0]),
         ("all(jets > 22)", [1, 1, 0, 1]),
     ],
@@ -148,6 +154,8 @@ def test_equality_follows_the_meaning_and_survives_pickling():
         ("jets[pt]", "a whole number as the index"),
         ("pt > 25 & tight", "Add parentheses, or write &&"),
         ("bits & 4 == 4", "ambiguous"),
+        ("2^pt^2", "group a^b^c differently"),
+        ("2^-pt**2", "group a^b^c differently"),
         ("!pt > 25", "ambiguous"),
         ("pt > 1 == tight", "ambiguous"),
         ("1 + not tight", "needs parentheses"),
@@ -216,7 +224,9 @@ def _wrapped(parts, *patterns):
 # Parts are joined without parentheses, so that the readers' precedence decides the result.
 arithmetic = st.recursive(
     st.sampled_from(["a", "b", "c", "zero", "1.5", "4."]),
-    lambda parts: _joined(parts, "+", "-", "*", "/") | _wrapped(parts, "({})", "-{}", "abs({})", "{} ** a"),
+    lambda parts: (
+        _joined(parts, "+", "-", "*", "/") | _wrapped(parts, "({})", "-{}", "abs({})", "({}) ** a + c")
+    ),
     max_leaves=6,
 )
 conditions = st.recursive(
@@ -265,7 +275,20 @@ operands = st.recursive(
     st.sampled_from([*COLUMNS, "0", "-1", "2.5", "1e300", "'GT'"]),
     lambda parts: (
         _joined(parts, *"+%^&|<", "==", "&&", "? pt :")
-        | _wrapped(parts, "({})", "{}[1]", "{}[-1]", "~{}", "!{}", "sum({})", "len({})", "any({})", "erf({})")
+        | _wrapped(
+            parts,
+            "({})",
+            "{}[1]",
+            "{}[-1]",
+            "~{}",
+            "!{}",
+            "sum({})",
+            "len({})",
+            "any({})",
+            "erf({})",
+            "Max$({})",
+            "Alt$({}, 1)",
+        )
     ),
     max_leaves=4,
 )

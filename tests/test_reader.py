@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 import tracemalloc
+from pathlib import Path
 
 import awkward as ak
 import hist
@@ -333,3 +334,13 @@ def test_damage_inside_a_basket(tmp_path):
     path.write_bytes(content[:start] + bytes(100) + content[start + 100 :])
     with pytest.raises(InputError, match="Cannot read the branch 'mass'"):
         read(tmp_path, NTUPLE, edges=EDGES)
+
+
+def test_cuts_pass_the_events_that_they_pass_in_root():
+    folder, keys = Path(__file__).parent, {"file": "written_by_root.root", "tree": "events"}
+    with uproot.open(folder / keys["file"]) as file:
+        expected = dict(zip(file["passing"].axis().labels(), file["passing"].values(), strict=True))
+    assert len(expected) == 20
+    assert {cut: read(folder, keys | {"cut": cut}).counts[0] for cut in expected} == expected
+    with pytest.raises(InputError, match="Did you mean 'fE'"):
+        read(folder, keys | {"cut": "p4.E > 5"})

@@ -30,7 +30,7 @@ def per_event(result: Any, size: int, what: str) -> tuple[Any, Flags | None]:
 
 
 def passing(cut: Expression, columns: Mapping[str, Any], size: int) -> Flags:
-    """Which entries pass a cut. Those that lack an element that it needs do not."""
+    """Which entries pass a cut. Those for which a missing element leaves it undecided do not."""
     result, _ = per_event(cut.evaluate(columns), size, f"The cut {cut.text!r}")
     # TTree::Draw takes such a cut as a weight, which must not be dropped in silence.
     if result.dtype.kind == "f" and len(odd := result[(result != 0) & (result != 1)]):

@@ -29,20 +29,17 @@ class Tree:
     def __init__(self, tree: Any) -> None:
         self._tree = tree
         self._is_rntuple = "RNTuple" in tree.classname
-        # The branch, and for one of several leaves in a branch, the leaf.
-        self._columns: dict[str, tuple[Any, str | None]] = {}
+        # The branch, and the path inside it to one of several leaves or members.
+        self._columns: dict[str, tuple[Any, list[str]]] = {}
         with decoding("the list of branches"):
             self.entries = int(tree.num_entries)
             for path, branch in _fields(tree) if self._is_rntuple else tree.iteritems(recursive=True):
                 for name in (path,) if self._is_rntuple else _names(path):
-                    self._columns.setdefault(name, (branch, None))
+                    self._columns.setdefault(name, (branch, []))
                     if not self._is_rntuple and len(leaves := branch.member("fLeaves")) > 1:
                         for leaf in (leaf.member("fName") for leaf in leaves):
-                            self._columns.setdefault(f"{name}.{leaf}", (branch, leaf))
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._columns)
+                            self._columns.setdefault(f"{name}.{leaf}", (branch, [leaf]))
+        self.names = list(self._columns)
 
     def typename(self, name: str) -> str:
         """The C++ type of a branch."""
@@ -51,8 +48,13 @@ class Tree:
 
     def require(self, names: Iterable[str]) -> None:
         for name in sorted(names):
-            if name not in self._columns:
+            if name in self._columns:
+                continue
+            # The members of an object that is stored unsplit, such as a TLorentzVector, show only once read.
+            stem, *members = name.split(".")
+            if stem not in self._columns or any(other.startswith(f"{stem}.") for other in self.names):
                 raise InputError(f"There is no branch {name!r}. {suggestion(name, self._columns)}")
+            self._columns[name] = self._columns[stem][0], members
 
     def chunks(self, names: Iterable[str]) -> Iterator[Chunk]:
         needed = sorted(names)
@@ -73,10 +75,15 @@ class Tree:
         return [int(entry) for entry in breaks if entry < self.entries]
 
     def _read(self, name: str, start: int, stop: int) -> Any:
-        branch, leaf = self._columns[name]
+        branch, members = self._columns[name]
         with decoding(f"the branch {name!r}"):
             column = branch.array(entry_start=start, entry_stop=stop)
-            column = column if leaf is None else column[leaf]
+        for member in members:
+            if member not in column.fields:
+                raise InputError(
+                    f"There is no branch or member {name!r}. {suggestion(member, column.fields)}"
+                )
+            column = column[member]
         if len(column) != stop - start:
             raise InputError(f"The branch {name!r} has fewer entries than its tree.")
         if column.fields:
