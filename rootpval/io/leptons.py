@@ -8,6 +8,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from rootpval.arrays import Flags, Floats, Integers
 from rootpval.errors import InputError, suggestion
 from rootpval.io.columns import passing
 from rootpval.io.spectra import in_gev
@@ -96,8 +97,8 @@ class Dileptons:
     def branches(self) -> set[str]:
         return {*self.coordinates.values(), *self.members.values()}
 
-    def masses(self, chunk: Chunk) -> Any:
-        """Per event, in GeV or None: the mass of the leading lepton and the leading opposite one."""
+    def masses(self, chunk: Chunk) -> tuple[Floats, Flags]:
+        """Per event: the mass in GeV of the leading lepton and the leading opposite one, if it has both."""
         import vector
 
         charges = chunk.columns[self.coordinates["charge"]]
@@ -111,24 +112,24 @@ class Dileptons:
         elif "mass" in flat:
             # NanoAOD has slightly negative masses, which vector would take as spacelike.
             flat["mass"] = np.abs(flat["mass"])
-        leptons: Any = vector.array(flat)
+
+        def coordinate(name: str) -> Any:
+            if name == "charge":
+                return charge
+            return flat[name] if name in flat else getattr(vector.array(flat), name)
 
         with np.errstate(all="ignore"):
             chosen = charge != 0
             if (cut := self.source.lepton_cut) is not None:
                 values = {name: _per_lepton(branch, chunk, counts) for name, branch in self.members.items()}
-                for name, meaning in self.derived.items():
-                    values[name] = charge if meaning == "charge" else getattr(leptons, meaning)
+                values |= {name: coordinate(meaning) for name, meaning in self.derived.items()}
                 chosen &= passing(cut, values, len(charge))
-            # An undefined momentum ranks first, so that it shows as an undefined mass.
-            pt = np.nan_to_num(leptons.pt, nan=np.inf)
-            # The leading lepton of each sign makes the same pair.
-            positive, negative = (_leading(pt, chosen & (sign * charge > 0), counts) for sign in (1, -1))
-            paired = (positive >= 0) & (negative >= 0)
+            paired, *pair = _leading_pairs(coordinate("pt"), charge, np.flatnonzero(chosen), counts)
             masses = np.zeros(chunk.size)
             if paired.any():
-                masses[paired] = (leptons[positive[paired]] + leptons[negative[paired]]).mass
-        return ak.mask(masses, paired)
+                two: list[Any] = [vector.array({key: flat[key].take(rows) for key in flat}) for rows in pair]
+                masses[paired] = (two[0] + two[1]).mass
+        return masses, paired
 
     def _numbers(self, coordinate: str, chunk: Chunk, counts: Any) -> Any:
         values = np.asarray(_per_lepton(self.coordinates[coordinate], chunk, counts), dtype=np.float64)
@@ -145,8 +146,18 @@ def _per_lepton(branch: str, chunk: Chunk, counts: Any) -> Any:
     return ak.flatten(column)
 
 
-def _leading(pt: Any, candidates: Any, counts: Any) -> Any:
-    """Per event, the flat index of the candidate with the highest pT, or -1."""
-    ranked = ak.unflatten(np.where(candidates, pt, -1.0), counts)
-    best = ak.to_numpy(ak.fill_none(ak.argmax(ranked, axis=1), 0)) + np.cumsum(counts) - counts
-    return np.where((counts > 0) & np.append(candidates, False)[best], best, -1)
+def _leading_pairs(
+    pt: Floats, charge: Floats, chosen: Integers, counts: Integers
+) -> tuple[Flags, Integers, Integers]:
+    """Which events have a pair, and for those, the flat indices of the leading lepton of each sign."""
+    slots = (np.repeat(np.arange(0, 2 * len(counts), 2), counts) + (charge < 0)).take(chosen)
+    ranks = pt.take(chosen)
+    ranks[np.isnan(ranks)] = np.inf  # An undefined momentum must show as an undefined mass.
+    highest = np.full(2 * len(counts), -np.inf)
+    np.maximum.at(highest, slots, ranks)
+    winners = np.flatnonzero(ranks == highest.take(slots))
+    leading = np.full(2 * len(counts), len(pt))
+    np.minimum.at(leading, slots.take(winners), chosen.take(winners))
+    positive, negative = leading[::2], leading[1::2]
+    paired = np.maximum(positive, negative) < len(pt)
+    return paired, positive[paired], negative[paired]

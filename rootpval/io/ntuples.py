@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
+from rootpval.arrays import Flags, Floats, Integers
 from rootpval.errors import InputError
 from rootpval.io.columns import passing, per_event
 from rootpval.io.files import located
@@ -38,13 +38,15 @@ class Selection:
     def __call__(self, chunk: Chunk) -> tuple[Integers, Floats]:
         """The rows of the chunk that are selected, and their values in GeV."""
         variable, cut = self._source.variable, self._source.cut
+        chosen: Flags | None
         if self._pairs is not None:
-            what, result = f"The dilepton mass of {self._source.leptons!r}", self._pairs.masses(chunk)
+            what = f"The dilepton mass of {self._source.leptons!r}"
+            column, chosen = self._pairs.masses(chunk)
         elif variable is not None:
-            what, result = f"The variable {variable.text!r}", variable.evaluate(chunk.columns)
+            what = f"The variable {variable.text!r}"
+            column, chosen = per_event(variable.evaluate(chunk.columns), chunk.size, what)
         else:
-            what, result = "", 0.0
-        column, chosen = per_event(result, chunk.size, what)
+            what, column, chosen = "", np.zeros(chunk.size), None
         if cut is not None:
             passed = passing(cut, chunk.columns, chunk.size)
             chosen = passed if chosen is None else passed & chosen
