@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import cloudpickle
-import hist
 import numpy as np
 import pytest
 import uproot
+from building import built, samples_of, weighted
 from scipy import stats
 
 from rootpval.description import Description
@@ -21,25 +21,6 @@ from rootpval.model import parts
 
 CASES = Path(__file__).parent / "cases"
 MU = {"mu": {"value": 0, "range": (0, math.inf)}}
-
-
-def built(channel, folder=Path(), **tables):
-    return build(Description(channels={"c": channel}, **tables), folder)
-
-
-def samples_of(setup):
-    return {sample.name: sample for sample in setup.definition.channels[0].samples}
-
-
-def parameters_of(setup):
-    return {parameter.name: parameter for parameter in setup.definition.parameters}
-
-
-def weighted(counts, variances=None, edges=None):
-    axis = hist.axis.Variable(np.arange(len(counts) + 1.0) if edges is None else edges)
-    histogram = hist.Hist(axis, storage=hist.storage.Weight())
-    histogram[...] = np.column_stack([counts, counts if variances is None else variances])
-    return histogram
 
 
 def write(folder, histograms):
@@ -183,6 +164,16 @@ def test_empty_templates_are_kept_with_a_warning(caplog):
     assert len(caplog.records) == 2
 
 
+def test_a_selection_that_leaves_nothing(tmp_path, caplog):
+    with uproot.recreate(tmp_path / "in.root") as file:
+        file.mktree("t", {"m": np.array([1.0, 2.0])})
+    nothing = {"file": "in.root", "tree": "t", "variable": "m", "cut": "m > 5"}
+    assert built(UNBINNED | {"data": nothing}, tmp_path).data["c"].tolist() == []
+    assert "The data of channel 'c' have no event" in caplog.text
+    with pytest.raises(InputError, match=r"samples\.b\.template: no MC event"):
+        built({"edges": (0, 9), "samples": {"b": {"template": nothing}}}, tmp_path)
+
+
 def test_mc_statistics():
     samples = {
         "rescaled": {"template": weighted([1, 3, 0, 0], [1, 2, 0, 0]), "expected": 8},
@@ -264,55 +255,6 @@ def test_sliced_mc_with_variations_of_the_weight(tmp_path):
     assert {path.name for path in setup.paths} == set(setup.fingerprints) == {"low.root", "high.root"}
     with pytest.raises(InputError, match="give a list of as many"):
         built(channel({"file": "low.root"}), tmp_path)
-
-
-PEAK = {"mean": {"value": 100}, "width": {"value": 5, "range": (0, math.inf)}}
-
-
-def test_fit_to_events_with_negative_weights():
-    rng = np.random.default_rng(1)
-    values, weights = rng.normal(125, 2, 4000), rng.choice([-0.01, 0.03], 4000, p=[0.2, 0.8])
-    sample = {"shape": "gaussian", "mean": "mean * (1 + shift)", "sigma": "width"}
-    sample["fit_to"] = {"values": values, "weights": weights}
-    setup = built(
-        {"range": (80, 170), "samples": {"s": sample}},
-        parameters=PEAK | {"shift": {"value": 0, "normal": 0.01}},
-    )
-    # The window is wide, so the weighted moments maximise the likelihood.
-    mean = np.average(values, weights=weights)
-    width = np.average((values - mean) ** 2, weights=weights) ** 0.5
-    assert [(p.value, p.fixed) for p in setup.definition.parameters] == [
-        (pytest.approx(mean, abs=1e-3), True),
-        (pytest.approx(width, abs=1e-3), True),
-        (0, False),
-    ]
-    assert samples_of(setup)["s"].expected.evaluate({}) == pytest.approx(weights.sum())
-
-
-def test_fit_to_histograms_that_share_a_parameter():
-    edges = np.linspace(110, 130, 21)
-
-    def sample(mean, true_mean):
-        counts = 1000 * np.diff(stats.norm(true_mean, 3).cdf(edges))
-        return {"shape": "gaussian", "mean": mean, "sigma": "width", "fit_to": weighted(counts, edges=edges)}
-
-    setup = built(
-        {"range": (110, 130), "samples": {"a": sample("mean", 127), "b": sample("other", 115)}},
-        parameters=PEAK | {"other": {"value": 120}},
-    )
-    assert [p.value for p in setup.definition.parameters] == pytest.approx([127, 3, 115], abs=2e-3)
-    assert not setup.definition.channels[0].binned
-
-
-def test_fit_to_refusals():
-    sample = {"shape": "gaussian", "mean": "mean", "sigma": "width", "fit_to": np.array([124.0, 126.0])}
-    channel = {"range": (80, 170), "samples": {"s": sample}}
-    with pytest.raises(InputError, match="would fix 'mean'"):
-        built(channel, parameters=PEAK, test={"null": {"mean": 125}})
-    with pytest.raises(InputError, match="no free, unconstrained parameter"):
-        built(channel, parameters={name: keys | {"fixed": True} for name, keys in PEAK.items()})
-    with pytest.raises(InputError, match="did not converge"):
-        built(channel, parameters=PEAK | {"width": {"value": -1}})
 
 
 def test_the_record_ignores_folder_layout_and_run_options(tmp_path):

@@ -26,6 +26,7 @@ def read(tmp_path, text):
     ("text", "message"),
     [
         ("titel = 'a'", "titel: unknown key. Did you mean 'title'?"),
+        ('parameters."a\\nb" = 3', "parameters.a b: should be a table"),
         ("title = ", "is not valid TOML"),
         ("parameters.a = 3", "parameters.a: should be a table, found 3"),
         ("parameters.a = {}", "parameters.a: needs a `value`"),

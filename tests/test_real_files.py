@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import uproot
 
+from rootpval.description import Description
 from rootpval.errors import InputError
+from rootpval.io.build import build
 from rootpval.io.reader import Reader, Request
 from rootpval.sources import Source
 
@@ -143,6 +145,13 @@ def test_vector_of_weights_with_dots_in_its_name(shared_data):
     got = events(shared_data, file=path, tree="CollectionTree", variable="1", weight=f"{name}[2]")
     with uproot.open(path) as direct:
         np.testing.assert_array_equal(got.weights, direct["CollectionTree"][name].array()[:, 2])
+
+
+def test_an_empty_tree_alone_is_refused_as_mc(shared_data):
+    template = {"file": "coffea_nano_dy_empty.root", "tree": "Events", "leptons": "Muon"}
+    description = Description(channels={"c": {"edges": (60, 120), "samples": {"dy": {"template": template}}}})
+    with pytest.raises(InputError, match="no MC event"):
+        build(description, shared_data / "ntuples")
 
 
 def test_an_empty_tree_adds_nothing(shared_data):

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from rootpval.errors import InputError, suggestion
+from rootpval.names import printable
 
 Validated = TypeVar("Validated", bound=BaseModel)
 
@@ -31,7 +32,7 @@ class BadKeyError(InputError):
         self.path, self.reason = path, reason
 
     def __str__(self) -> str:
-        dotted = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.path)
+        dotted = "".join(f"[{key}]" if isinstance(key, int) else f".{printable(key)}" for key in self.path)
         return f"{dotted.removeprefix('.')}: {self.reason}" if dotted else self.reason
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from rootpval.description.base import BadKeyError, Number, Table
-from rootpval.description.channels import Channel, check_names
+from rootpval.description.channels import Channel, check_channel_names, check_names
 from rootpval.description.options import Axis, Test, Toys
 from rootpval.description.parameters import CONSTRAINT_KEYS, Correlation, Parameter
 from rootpval.errors import InputError, suggestion
@@ -73,9 +73,7 @@ class Description(Table):
         if self.workspace is not None and (self.parameters or self.channels or self.correlations):
             raise InputError("`workspace` stands in for `parameters`, `channels` and `correlations`.")
         check_names("parameters", self.parameters)
-        for name in self.channels:
-            if not name or not name.isprintable() or set(name) & set("/;:"):
-                raise BadKeyError(("channels",), f"{name!r} cannot name a directory of a ROOT file.")
+        check_channel_names(self.channels)
         return self
 
     @model_validator(mode="after")

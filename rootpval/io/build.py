@@ -1,5 +1,6 @@
 """From a description to everything that a run needs, with every file read and every name checked."""
 
+import reprlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,7 +102,9 @@ def build(description: Description, folder: Path) -> Setup:
     if workspace is not None and imported.interest not in (p.name for p in definition.parameters):
         null.pop(imported.interest, None)
         if refusal is not None:
-            refusal += " Add a signal to the workspace with `patch`."
+            free = [p.name for p in definition.parameters if p.constraint is None and not p.fixed]
+            refusal += " Add a signal to the workspace with `patch`"
+            refusal += f", or name one of {reprlib.repr(free)} in `test.null`." if free else "."
     _check_test(description, null, definition)
     return Setup(
         definition, data, null, alternative, refusal, fingerprints, frozenset(paths), record(description)

@@ -1,5 +1,6 @@
 """Settles each channel's bins, and reads everything that the channels need in one pass."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -12,6 +13,8 @@ from rootpval.errors import InputError
 from rootpval.io.reader import Reader, Request, Spectrum
 from rootpval.io.sample_inputs import SampleInputs, sample_inputs
 from rootpval.sources import Source, Sources
+
+logger = logging.getLogger(__name__)
 
 Key = tuple[str, ...]
 
@@ -113,8 +116,11 @@ def _check(inputs: ChannelInputs, key: Key, request: Request, spectrum: Spectrum
     if not inputs.binned and spectrum.values is None and key[-1] != "fit_to":
         raise InputError("is a histogram, but this channel is unbinned. Give the channel `bins` or `edges`.")
     from_events = all(source.form() in ("ntuple", "values") for source in request.sources)
-    if key != ("data",) and from_events and not np.any(spectrum.variances):
-        raise InputError("no MC event with a weight is left. Check the cut, the range and the unit.")
+    if from_events and not np.any(spectrum.variances):
+        advice = "Check the tree's entries, the cut, the range and the unit."
+        if key != ("data",):
+            raise InputError(f"no MC event with a weight is left. {advice}")
+        logger.warning("The data of channel %r have no event. %s", inputs.name, advice)
 
 
 def read_channels(channels: Mapping[str, Channel], reader: Reader) -> list[ChannelInputs]:

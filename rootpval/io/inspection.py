@@ -8,6 +8,7 @@ from rootpval.io.leptons import lepton_collections
 from rootpval.io.spectra import describe_bins
 from rootpval.io.starter import starter
 from rootpval.io.trees import Tree
+from rootpval.names import printable
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Inspection:
             lines += [f"      {name:40}  {typename}" for name, typename in item.branches]
             if item.leptons:
                 lines.append(f"    lepton collections: {', '.join(item.leptons)}")
-        return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)
+        return "\n".join(map(printable, lines))
 
 
 def inspect_file(path: str | Path) -> Inspection:

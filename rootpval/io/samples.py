@@ -16,10 +16,13 @@ from rootpval.model import parts, shapes
 logger = logging.getLogger(__name__)
 
 
-def _tabulated(spectrum: Spectrum, inputs: ChannelInputs) -> shapes.Shape:
-    if inputs.binned:
+def _tabulated(
+    spectrum: Spectrum, inputs: ChannelInputs, nominal: shapes.Shape | None = None
+) -> shapes.Shape:
+    if spectrum.values is None:
         return shapes.Histogram(inputs.edges, spectrum.counts)
-    return shapes.Smooth(spectrum.values, spectrum.weights, inputs.window)
+    like = nominal if isinstance(nominal, shapes.Smooth) else None
+    return shapes.Smooth.from_events(spectrum.values, spectrum.weights, inputs.window, like=like)
 
 
 def _mirrored(nominal: Spectrum, varied: Spectrum) -> Spectrum:
@@ -33,7 +36,9 @@ def _mirrored(nominal: Spectrum, varied: Spectrum) -> Spectrum:
     )
 
 
-def _shape_systematic(systematic: str, name: str, inputs: ChannelInputs) -> parts.ShapeSystematic:
+def _shape_systematic(
+    systematic: str, name: str, shape: shapes.Shape, inputs: ChannelInputs
+) -> parts.ShapeSystematic:
     nominal = inputs.spectra["samples", name, "template"]
     sides = {
         side: inputs.spectra["samples", name, "systematics", systematic, side]
@@ -47,7 +52,10 @@ def _shape_systematic(systematic: str, name: str, inputs: ChannelInputs) -> part
             )
     given = next(iter(sides.values()))
     up, down = (sides.get(side) or _mirrored(nominal, given) for side in ("up", "down"))
-    return parts.ShapeSystematic(systematic, _tabulated(up, inputs), _tabulated(down, inputs))
+    with at("systematics", systematic):
+        return parts.ShapeSystematic(
+            systematic, _tabulated(up, inputs, shape), _tabulated(down, inputs, shape)
+        )
 
 
 def bare_shape(name: str, inputs: ChannelInputs, folder: Path) -> shapes.Shape:
@@ -108,5 +116,5 @@ def make_sample(name: str, shape: shapes.Shape, inputs: ChannelInputs) -> parts.
         expected,
         factors=() if sample.scale is None else (Expression(sample.scale),),
         norm_systematics=tuple(own.norm_systematics),
-        shape_systematics=tuple(_shape_systematic(systematic, name, inputs) for systematic in own.variations),
+        shape_systematics=tuple(_shape_systematic(key, name, shape, inputs) for key in own.variations),
     )

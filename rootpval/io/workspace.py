@@ -11,6 +11,7 @@ import numpy as np
 from rootpval.arrays import Floats
 from rootpval.description import Workspace
 from rootpval.description.base import at
+from rootpval.description.channels import check_channel_names
 from rootpval.errors import InputError, suggestion
 from rootpval.expression import Expression
 from rootpval.io.mc_statistics import relative_errors
@@ -211,12 +212,13 @@ def _config(spec: WorkspaceSpec, name: str | None) -> Config:
 def _translate(spec: WorkspaceSpec, measurement: str | None, fingerprints: dict[str, str]) -> Imported:
     config = _config(spec, measurement)
     observations = by_name(spec.observations, "observations")
+    check_channel_names(channel.name for channel in spec.channels)
     sets, channels, data = _ParameterSets(), [], {}
     # pyhf numbers the parameters of a staterror through the channels in this order.
     for name, channel in sorted(by_name(spec.channels, "channels").items()):
         with at("channels", name):
             if name not in observations:
-                raise InputError("has no entry in `observations`.")
+                raise InputError(f"has no entry in `observations`. {suggestion(name, observations)}")
             data[name] = np.array(observations[name].data, dtype=np.float64)
             channels.append(_channel(channel, len(data[name]), sets))
     settings = by_name(config.parameters, "parameter settings")
