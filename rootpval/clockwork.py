@@ -189,5 +189,5 @@ def tower(
             raise InputError(f"{name} is {value!r}, but it must be a positive mass in GeV, below Planck's.")
     n = np.arange(1.0, count_modes(float(k), float(m5), max_mass) + 1)
     mass, cross_section, widths = modes(n, float(k), float(m5), cascades=cascades, luminosity=luminosity)
-    total = sum(widths.values())
+    total: Any = sum(widths.values())
     return Tower(mass, total, cross_section, {state: width / total for state, width in widths.items()})

@@ -39,7 +39,7 @@ class Dual:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.value)
+        return tuple(np.shape(self.value))
 
     @property
     def ndim(self) -> int:
@@ -80,22 +80,22 @@ class Dual:
         return np.absolute(self)
 
     def __eq__(self, other: Any) -> Any:
-        return np.equal(self, other)
+        return np.equal(self.value, value_of(other))
 
     def __ne__(self, other: Any) -> Any:
-        return np.not_equal(self, other)
+        return np.not_equal(self.value, value_of(other))
 
     def __lt__(self, other: Any) -> Any:
-        return np.less(self, other)
+        return np.less(self.value, value_of(other))
 
     def __le__(self, other: Any) -> Any:
-        return np.less_equal(self, other)
+        return np.less_equal(self.value, value_of(other))
 
     def __gt__(self, other: Any) -> Any:
-        return np.greater(self, other)
+        return np.greater(self.value, value_of(other))
 
     def __ge__(self, other: Any) -> Any:
-        return np.greater_equal(self, other)
+        return np.greater_equal(self.value, value_of(other))
 
     def __getitem__(self, index: Any) -> Any:
         return linear(lambda array: array[index], self)

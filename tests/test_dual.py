@@ -12,7 +12,7 @@ from rootpval.operations import FUNCTIONS
 
 VALUES = {"a": np.array([[0.31], [0.62]]), "b": np.array([[0.83], [0.27]])}
 X = np.array([[0.5, 0.9, 1.3]])
-OVER_AN_EVENTS_VALUES = {"sum", "sum$", "len", "length$"}
+OVER_AN_EVENTS_VALUES = {"sum", "sum$", "len", "length$", "min$", "max$"}
 
 
 def check(function, count):

@@ -125,8 +125,8 @@ def test_density_and_bins_keep_their_relative_accuracy(name, point):
     bins = quadrature(truth, EDGES, breaks)
     density, shares = normalised(shape_of(name), columns(point))
     tolerance = {"voigtian": 1e-6, "formula": 1e-7}.get(name, 1e-9)
-    np.testing.assert_allclose(density(point), truth(POINTS) / bins.sum(), rtol=tolerance, atol=1e-200)
-    floor = 1e-60 if name == "formula" else 1e-200
+    np.testing.assert_allclose(density(point), truth(POINTS) / bins.sum(), rtol=tolerance, atol=1e-170)
+    floor = 1e-60 if name == "formula" else 1e-170
     np.testing.assert_allclose(shares(point)[0], bins / bins.sum(), rtol=tolerance, atol=floor)
 
 

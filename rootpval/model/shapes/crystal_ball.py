@@ -1,43 +1,45 @@
 """Gaussian cores with power-law tails."""
 
 from abc import abstractmethod
-from functools import cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rootpval.arrays import Floats
-from rootpval.dual import value_of
+from rootpval.dual import Partial, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Window, differences, positive, require_positive
+from rootpval.model.shapes.base import Window, differences, positive, require_positive, times
 from rootpval.model.shapes.falling import UnitDecay
-from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
+from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, exponentiate, gaussian_areas, lifted
 
 
 class _Tail:
-    """exp(-alpha^2 / 2) (1 + alpha e / n)^-n, at a distance e beyond z = side * alpha."""
+    """exp(-alpha^2 / 2) (1 + alpha e / n)^-n, at a distance e beyond z = side * alpha.
+
+    `core` is z, held at the junction wherever it lies in this tail.
+    """
 
     def __init__(self, z: Floats, side: Any, alpha: Any, n: Any) -> None:
         self.side, self.alpha, self.n = side, alpha, n
         self.a, self.power = value_of(alpha), value_of(n)
-        self.growth = np.maximum(z * (side * self.a / self.power) - self.a**2 / self.power, 0.0)
+        if np.ndim(side):
+            self.core = side * np.minimum(side * z, self.a)
+        else:
+            self.core = z.clip(-np.inf, self.a) if side > 0 else z.clip(-self.a, np.inf)
+        self.growth = times(z - self.core, side * self.a / self.power)
         self.log = np.log1p(self.growth)
 
-    def clip(self, z: Floats) -> Any:
-        """`z`, held at the junction wherever it lies in this tail."""
-        if np.ndim(self.side):
-            return self.side * np.minimum(self.side * z, self.a)
-        return np.minimum(z, self.a) if self.side > 0 else np.maximum(z, -self.a)
+    def height_links(self, heights: Floats, damped: Partial) -> Links:
+        def by_n() -> Any:
+            result = self.growth * damped()
+            result -= heights * self.log
+            return result
 
-    @cached_property
-    def fraction(self) -> Any:
-        return self.growth / (1 + self.growth)
-
-    def height_links(self, heights: Floats) -> Links:
         return (
-            (self.alpha, lambda: heights * self.fraction * -(self.a + self.power / self.a)),
-            (self.n, lambda: heights * (self.fraction - self.log)),
+            (self.alpha, lambda: times(self.growth * damped(), -(self.a + self.power / self.a))),
+            (self.n, by_n),
         )
 
     def areas(self, at_nearest: Any) -> tuple[Any, Links]:
@@ -63,31 +65,41 @@ class _TailedPeak(Peak):
         """The side (-1 or 1), alpha and n of each tail."""
 
     def _profile(self, z: Floats, settings: list[tuple[Any, Any, Any]]) -> tuple[Any, Any, list[_Tail]]:
-        tails = [_Tail(z, *setting) for setting in settings]
+        rows = max(np.size(value_of(value)) for setting in settings for value in setting)
+        z, tails = np.atleast_2d(z), []
+        if rows > len(z):
+            z = np.repeat(z, rows, axis=0)
+        for setting in settings:
+            tails.append(_Tail(z, *setting))
+            z = tails[-1].core
+        exponent = times(z * z, -0.5)
         for tail in tails:
-            z = tail.clip(z)
-        exponent = -0.5 * z * z
-        for tail in tails:
-            exponent = exponent - tail.power * tail.log
+            exponent -= tail.power * tail.log
         return z, exponent, tails
 
     def _evaluate(self, z: Floats, nearest: Any, others: Any) -> tuple[Any, Any, list[_Tail], Any]:
         settings = self._tails(*others)
         core, exponent, tails = self._profile(z, settings)
         at_nearest = self._profile(nearest, settings)[1] if np.any(nearest) else 0.0
-        return core, np.exp(lifted(exponent, at_nearest)), tails, at_nearest
+        return core, exponentiate(lifted(exponent, at_nearest)), tails, at_nearest
 
     def _heights(self, z: Floats, nearest: Any, *others: Any) -> Heights:
         core, heights, tails, _ = self._evaluate(z, nearest, others)
-        return Heights(
-            heights,
-            lambda: heights * core / sum((tail.growth for tail in tails), 1.0),
-            tuple(link for tail in tails for link in tail.height_links(heights)),
-        )
+
+        @cache
+        def damped() -> Any:
+            """The heights over 1 + growth, which every derivative needs. At most one tail has grown."""
+            divisor = 1.0 + tails[0].growth
+            for tail in tails[1:]:
+                divisor += tail.growth
+            return np.divide(heights, divisor, out=divisor)
+
+        links = tuple(link for tail in tails for link in tail.height_links(heights, damped))
+        return Heights(heights, lambda: core * damped(), links)
 
     def _areas(self, z: Floats, nearest: Any, *others: Any) -> Areas:
         core, heights, tails, at_nearest = self._evaluate(z, nearest, others)
-        areas = gaussian_areas(core, np.exp(np.minimum(lifted(-0.5 * core * core, at_nearest), 0.0)))
+        areas = gaussian_areas(core, exponentiate(np.minimum(lifted(-0.5 * core * core, at_nearest), 0.0)))
         links: Links = ()
         for tail in tails:
             tail_areas, tail_links = tail.areas(at_nearest)

@@ -50,8 +50,9 @@ class Dilepton(Shape):
         c, b, *powers = (coefficient.evaluate(values) for coefficient in self.coefficients)
         log = np.log(np.minimum(x / COLLISION_ENERGY, 1 - 1e-15))
         exponent = b * np.log(-np.expm1(positive(c) * log)) - np.log((x - _Z_MASS) ** 2 + _Z_WIDTH**2)
-        factor: Any = 1.0
+        factor, terms = log, []
         for power in powers:
+            terms.append(power * factor)
             factor = factor * log
-            exponent = exponent + power * factor
-        return np.exp(exponent)
+        # Terms that all toys share go first, while the sum is still one row.
+        return np.exp(sum(sorted(terms, key=lambda term: term.shape[0]), exponent))

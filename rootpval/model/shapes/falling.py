@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from rootpval.arrays import Floats
-from rootpval.dual import chain, value_of
+from rootpval.dual import Dual, chain, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in
+from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, times
 
 
 class Exponential(Shape):
@@ -59,8 +59,11 @@ def _by_sign(slope: Any, falling: Any, rising: Any) -> Any:
 
 
 def _decay(slope: Any, distance: Any) -> Any:
-    height = np.exp(value_of(slope) * distance)
-    return chain(height, (slope, lambda: height * distance))
+    """exp(slope * distance), in no more arrays than it returns: `distance` is overwritten."""
+    height = value_of(slope) * distance if type(slope) is Dual else times(distance, slope)
+    np.exp(height, out=height)
+    spare = distance if distance.shape == height.shape else None
+    return chain(height, (slope, lambda: np.multiply(height, distance, out=spare)))
 
 
 class UnitDecay:
@@ -90,7 +93,9 @@ class _DecayIntegrals:
         rate = value_of(slope)
         distance = _by_sign(rate, self.from_low, self.from_high)
         decay = UnitDecay(np.abs(rate) * self.widths)
-        integrals = np.exp(rate * distance) * (self.widths * decay.area())
+        integrals = rate * distance
+        np.exp(integrals, out=integrals)
+        integrals *= self.widths * decay.area()
 
         def partial() -> Any:
             return integrals * (distance - decay.centroid() * (self.widths * _by_sign(rate, 1.0, -1.0)))

@@ -28,16 +28,21 @@ class Lines(NamedTuple):
 
         keys, packed = self._pack(len(x))
         order = np.argsort(x, axis=1)
-        ordered = line_density(packed, np.take_along_axis(np.asarray(x, float), order, axis=1))
+        ordered = np.zeros((len(packed), packed.shape[2], x.shape[1]))
+        line_density(
+            packed, np.take_along_axis(np.asarray(x, float), order, axis=1), np.empty(x.shape[1]), ordered
+        )
         result = np.empty_like(ordered)
         np.put_along_axis(result, order[None], ordered, axis=2)
         return _unpack(keys, result)
 
     def integrals(self, edges: Floats) -> Any:
-        from rootpval.model.shapes.kernels import TAIL_TABLE, line_integrals
+        from rootpval.model.shapes.kernels import LANES, line_integrals
 
         keys, packed = self._pack(1)
-        return _unpack(keys, line_integrals(packed, np.array(edges, float), TAIL_TABLE))
+        result = np.zeros((len(packed), packed.shape[2], len(edges) - 1))
+        line_integrals(packed, np.array(edges, float), np.zeros((5, len(edges) + LANES)), result)
+        return _unpack(keys, result)
 
     def _pack(self, rows: int) -> tuple[list[int], Floats]:
         keys = sorted({key for part in self for key in derivatives_of(part)})

@@ -121,7 +121,8 @@ class _Cells:
             return np.asarray(np.exp(np.minimum(basis @ coefficients, 300.0)) * self.weights)
 
         def objective(coefficients: Floats) -> float:
-            return self.loss(heights(coefficients).sum(axis=1)) + coefficients @ penalty @ coefficients / 2
+            bending = float(coefficients @ penalty @ coefficients) / 2
+            return self.loss(heights(coefficients).sum(axis=1)) + bending
 
         # Start from least squares on the logarithm, or from a constant if that is better.
         filled = self.counts > 0

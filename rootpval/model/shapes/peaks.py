@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from rootpval.model.shapes.base import (
     names_in,
     positive,
     require_positive,
+    times,
 )
 
 Links = tuple[tuple[Any, Partial], ...]
@@ -30,7 +30,7 @@ _NEARLY_GAUSSIAN = 1e-5
 
 
 class Heights(NamedTuple):
-    """A profile, a function for minus its slope in z, and links to its other parameters for `chain`."""
+    """A profile, a function that makes minus its slope in z afresh, and its other links for `chain`."""
 
     heights: Floats
     descent: Partial
@@ -68,13 +68,13 @@ class Peak(Shape):
         mean, scale = self.mean.evaluate(values), positive(self.scale.evaluate(values))
         centre, inverse = value_of(mean), 1 / value_of(scale)
         nearest = (np.minimum(np.maximum(centre, self.window[0]), self.window[1]) - centre) * inverse
-        return mean, scale, ((x - centre) * inverse, nearest, *self._other_values(values, scale))
+        return mean, scale, (times(x - centre, inverse), nearest, *self._other_values(values, scale))
 
     def density(self, x: Floats, values: Values) -> Any:
         mean, scale, arguments = self._standardise(x, values)
         heights, descent, links = self._heights(*arguments)
         moves = mean is not value_of(mean) or scale is not value_of(scale)
-        shift: Any = descent() * (1 / value_of(scale)) if moves else None
+        shift: Any = times(descent(), 1 / value_of(scale)) if moves else None
         return chain(heights, (mean, lambda: shift), (scale, lambda: shift * arguments[0]), *links)
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
@@ -99,6 +99,11 @@ def lifted(exponent: Any, at_nearest: Any) -> Any:
     return exponent
 
 
+def exponentiate(exponent: Floats) -> Floats:
+    """exp, in place and with a floor of 1e-261, because results that underflow take ten times as long."""
+    return np.exp(exponent.clip(-600.0, np.inf, out=exponent), out=exponent)
+
+
 def gaussian_areas(z: Floats, heights: Floats) -> Any:
     """Integrals of exp(-z^2 / 2) between neighbouring `z`, given its `heights` there.
 
@@ -119,7 +124,7 @@ class Gaussian(Peak):
     def _heights(self, z: Floats, nearest: Any, *others: Any) -> Heights:
         heights = z * z
         heights *= -0.5
-        np.exp(lifted(heights, -0.5 * nearest * nearest), out=heights)
+        heights = exponentiate(lifted(heights, -0.5 * nearest * nearest))
         return Heights(heights, lambda: heights * z)
 
     def _areas(self, z: Floats, nearest: Any, *others: Any) -> Areas:
@@ -160,7 +165,7 @@ class Voigtian(Peak):
 
     def _heights(self, z: Floats, nearest: Any, *others: Any) -> Heights:
         u, y = z * (1 / _ROOT_2), value_of(others[0])
-        real, imaginary, _ = _faddeeva(u, y, integrate=False)
+        real, imaginary = _faddeeva(u, y, integrate=False)
         return Heights(
             real,
             lambda: z * real - (_ROOT_2 * y) * imaginary,
@@ -168,9 +173,11 @@ class Voigtian(Peak):
         )
 
     def _areas(self, z: Floats, nearest: Any, *others: Any) -> Areas:
+        from rootpval.model.shapes.kernels import WEIDEMAN_LENGTH
+
         u, y = z * (1 / _ROOT_2), value_of(others[0])
         real, imaginary, series = _faddeeva(u, y, integrate=True)
-        pole = y + _weideman()[0]
+        pole = y + WEIDEMAN_LENGTH
         angles = np.arctan2(pole * differences(u), pole * pole + u[:, 1:] * u[:, :-1])
         areas = _ROOT_2 * differences(series) + math.sqrt(2 / math.pi) * angles
         by_y = -_ROOT_2 * differences(imaginary)
@@ -179,29 +186,17 @@ class Voigtian(Peak):
         return Areas(areas, real, ((others[0], lambda: by_y),))
 
 
-@cache
-def _weideman(terms: int = 40) -> tuple[float, Floats]:
-    """L and the coefficients of p in w(z) = 2 p(Z) / (L - iz)^2 + 1 / (sqrt(pi) (L - iz)).
-
-    Here Z = (L + iz) / (L - iz) (Weideman's rational series). It is used in place of SciPy's `wofz`
-    because it is several times faster and has a closed integral.
-    """
-    length = math.sqrt(terms / _ROOT_2)
-    angles = np.arange(1 - 2 * terms, 2 * terms) * (math.pi / (2 * terms))
-    t = length * np.tan(angles / 2)
-    waves = np.cos(np.outer(np.arange(1, terms + 1), angles))
-    return length, waves @ (np.exp(-t * t) * (length**2 + t * t)) / (4 * terms)
-
-
-def _faddeeva(u: Floats, y: Any, *, integrate: bool) -> tuple[Any, Any, Any]:
+def _faddeeva(u: Floats, y: Any, *, integrate: bool) -> tuple[Any, ...]:
     """Re w and Im w, and if asked the integral over u of the real part of the series' first term."""
-    from rootpval.model.shapes.kernels import faddeeva_series
+    from rootpval.model.shapes.kernels import faddeeva
 
     rows = max(len(u), np.size(y))
     u, y = np.broadcast_to(u, (rows, u.shape[1])).copy(), np.broadcast_to(y, (rows, 1)).flatten()
-    real, imaginary, series = faddeeva_series(u, y, *_weideman(), integrate)
+    result = np.empty((2 + integrate, *u.shape))
+    faddeeva(u, y, result)
+    real, imaginary, *series = result
     # The series has an absolute error, which would swamp the tails of an almost pure Gaussian.
     narrow = y < _NEARLY_GAUSSIAN
     if narrow.any():
         real[narrow] = special.wofz(u[narrow] + 1j * y[narrow, None]).real
-    return real, imaginary, series
+    return real, imaginary, *series

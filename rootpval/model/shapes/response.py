@@ -162,8 +162,8 @@ class _Smearing:
             self.reach = self._reach(references)
             cells = self._cells(references)
         self.rule = choose_rule(response.accepted, cells, references, self.truth.breaks, _NODES_PER_CELL)
-        # Below half the smearing that the cells were made for, the sum of lines starts to ripple.
-        self.finest = np.diff(cells)[bin_of(cells, self.rule.nodes)] / (2 * _SIGMAS_PER_CELL)
+        # Below 2/3 of the smearing that the cells were made for, the sum of lines starts to ripple.
+        self.finest = np.diff(cells)[bin_of(cells, self.rule.nodes)] / (1.5 * _SIGMAS_PER_CELL)
 
     def _reach(self, values: Values) -> Any:
         """How far events can be smeared at each end of the window, as a share of their mass."""

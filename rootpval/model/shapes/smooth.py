@@ -1,12 +1,15 @@
 """A smooth density from simulated events or from a histogram."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.model.shapes.base import Shape, Values, Window
+
+if TYPE_CHECKING:
+    from rootpval.model.shapes.logspline import LogSpline
 
 _QUANTILE_CELLS = 1000
 _EVEN_CELLS = 200
@@ -22,6 +25,7 @@ class Smooth(Shape):
     """
 
     normalised = True
+    _spline: "LogSpline"
 
     def __init__(self, edges: Floats, sums: Floats, variances: Floats, like: "Smooth | None" = None) -> None:
         from rootpval.model.shapes.logspline import fit_log_spline
@@ -49,14 +53,16 @@ class Smooth(Shape):
         x, weights = x[inside], weights[inside]
         edges = _cell_edges(np.unique(x), window)
         cells = np.searchsorted(edges[1:-1], x, side="right")
-        sums, variances = (np.bincount(cells, terms, len(edges) - 1) for terms in (weights, weights**2))
+        sums, variances = (
+            np.bincount(cells, terms, len(edges) - 1).astype(float) for terms in (weights, weights**2)
+        )
         return cls(edges, sums, variances, like)
 
     @classmethod
     def from_histogram(
         cls, edges: Floats, counts: Floats, variances: Floats | None = None, *, like: "Smooth | None" = None
     ) -> Self:
-        """From bins. Without `variances`, whole numbers have Poisson errors and others are followed closely."""
+        """From bins. Without `variances`, whole numbers have Poisson errors and others almost none."""
         edges, counts = np.asarray(edges, float), np.asarray(counts, float)
         if variances is None or not np.any(variances):
             whole = (counts == np.round(counts)).all()
