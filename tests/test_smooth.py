@@ -49,6 +49,13 @@ def test_at_least_as_good_as_a_histogram(distribution, window):
     assert (np.isfinite(density) & (density > 0)).all()
 
 
+def test_noise_rarely_becomes_a_bump():
+    rng, x = np.random.default_rng(7), np.linspace(*WINDOW, 1201)[None]
+    shapes = [Smooth.from_events(FALLING.rvs(5000, rng), None, WINDOW) for _ in range(60)]
+    worst = np.array([np.abs(shape.density(x, {}) / (5000 * FALLING.pdf(x)) - 1).max() for shape in shapes])
+    assert np.sum(worst > 0.5) <= stats.binom.isf(1e-3, len(shapes), 0.02)
+
+
 def test_small_peak_on_a_background_survives():
     rng = np.random.default_rng(3)
     x = np.append(FALLING.rvs(50_000, rng), rng.normal(130, 1, 1500))

@@ -32,15 +32,17 @@ class _Tail:
         self.log = np.log1p(self.growth)
 
     def height_links(self, heights: Floats, damped: Partial) -> Links:
-        def by_n() -> Any:
-            result = self.growth * damped()
-            result -= heights * self.log
-            return result
+        """The derivatives by alpha and n. They are made in `growth` and `log`, which are then spent."""
 
-        return (
-            (self.alpha, lambda: times(self.growth * damped(), -(self.a + self.power / self.a))),
-            (self.n, by_n),
-        )
+        @cache
+        def fraction() -> Any:
+            return np.multiply(self.growth, damped(), out=self.growth)
+
+        def by_n() -> Any:
+            self.log *= heights
+            return np.subtract(fraction(), self.log, out=self.log)
+
+        return (self.alpha, lambda: fraction() * -(self.a + self.power / self.a)), (self.n, by_n)
 
     def areas(self, at_nearest: Any) -> tuple[Any, Links]:
         """The tail is an exponential in its own logarithm, so this holds for any n, even 1."""

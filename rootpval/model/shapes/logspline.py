@@ -12,7 +12,9 @@ from scipy.interpolate import BSpline
 from rootpval.arrays import Floats
 from rootpval.model.shapes.quadrature import gauss_legendre
 
-_ADD_ABOVE = 3.5  # Sigmas.
+_ADD_ABOVE = (
+    4.5  # Sigmas. Thousands of stretches are tried, so 3.5 finds a false bump in half of all samples.
+)
 _REMOVE_BELOW = 2.0
 _REFIT_ABOVE = 5.0
 _MAX_KNOTS = 80
