@@ -1,8 +1,11 @@
 import pickle
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import uproot
+from building import built
 from scipy import stats
 from shape_checks import (
     build,
@@ -15,6 +18,7 @@ from shape_checks import (
 
 from rootpval import clockwork
 from rootpval.errors import InputError
+from rootpval.model.model import Model
 
 WINDOW = (225.0, 6000.0)
 EFFICIENCY = "0.74 - 0.04 * exp(-(x - 200) / 100) - 0.08 * exp(-(x - 200) / 1000)"
@@ -206,3 +210,12 @@ def test_dimuon_bins_and_derivatives():
     shape = build("dilepton", WINDOW, **{key: key for key in point})
     np.testing.assert_allclose(shape.integrator(edges, point)(point)[0], found, rtol=1e-7)
     check_derivatives(shape.integrator(edges, point), point)
+
+
+def test_example_of_the_manual():
+    page = (Path(__file__).parents[1] / "docs" / "clockwork.md").read_text(encoding="utf-8")
+    channel = tomllib.loads(page.split("```toml")[1].split("```")[0])["channels"]["ee"]
+    model = Model(built(channel, parameters={"mu": {"value": 1}}).definition)
+    without, with_signal = model.expected(np.array([[0.0], [1.0]])).sum(axis=1)
+    assert without == pytest.approx(178000)
+    assert with_signal - without == pytest.approx(264, abs=0.5)
