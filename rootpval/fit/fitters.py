@@ -9,6 +9,8 @@ from rootpval.fit.newton import fit_newton
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 
+_FINE_TOLERANCE = 1e-9
+
 
 def _from_possible_start(fitter: Fitter, likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
     """Fit, and where the start has zero likelihood, try again from points well inside the ranges."""
@@ -40,6 +42,9 @@ def fit_slow(likelihood: Likelihood, experiments: Experiments, start: Floats) ->
 def fit_confirmed(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
     """Newton steps, then Minuit from their answer: for the data and for audits."""
     fast = _from_possible_start(fit_newton, likelihood, experiments, start)
+    finer = fit_newton(likelihood, experiments, fast.theta, _FINE_TOLERANCE)
+    improved = np.flatnonzero(finer.status == GOOD)
+    fast.replace(improved, finer.take(improved))
     fits = fit_minuit(likelihood, experiments, fast.theta)
     # Where Minuit finds nothing better, the Newton point stands: it lies on a bound exactly, not just near it.
     agreed = np.flatnonzero((fast.status == GOOD) & (fits.value > fast.value - 1e-4))

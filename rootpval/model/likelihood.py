@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _CACHED_VALUES = 400_000
 _NO_ROWS = np.empty((0, 0))
 
+# glibc hands freed blocks above a threshold back to the system, and faulting them in again costs more than
+# the arithmetic on them. Freeing one large block raises that threshold, as any large array would (mallopt(3)).
+np.empty(4_000_000)
+
 
 class Likelihood:
     """A model with a choice of free parameters.

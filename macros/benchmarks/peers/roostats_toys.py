@@ -1,0 +1,140 @@
+"""The part of with_roostats.py that needs PyROOT: roostats_toys.py CASE SECONDS FOLDER."""
+
+import json
+import math
+import os
+import sys
+
+import common
+import ROOT
+
+RooStats = ROOT.RooStats
+
+
+def fixed_mass():
+    workspace = ROOT.RooWorkspace("w")
+    workspace.factory(f"Gaussian::peak(x[{common.LOW}, {common.HIGH}], {common.MEAN}, {common.SIGMA})")
+    workspace.factory(f"Exponential::continuum(x, slope[{-common.SLOPE}, -0.2, 0.1])")
+    workspace.factory("SUM::model(fraction[0, 0, 1] * peak, continuum)")
+    workspace["fraction"].setError(0.01)
+    workspace["slope"].setError(0.002)
+    config = RooStats.ModelConfig("ModelConfig", workspace)
+    config.SetPdf("model")
+    config.SetObservables("x")
+    config.SetParametersOfInterest("fraction")
+    config.SetNuisanceParameters("slope")
+    return workspace, config
+
+
+def histfactory():
+    """The workspace of top.xml, with the parameters at their fit to the data under the null."""
+    (measurement,) = RooStats.HistFactory.ConfigParser().GetMeasurementsFromXML("top.xml")
+    measurement.CollectHistograms()
+    if measurement.GetLumiRelErr() == 0:
+        measurement.SetLumiRelErr(0.1)
+        measurement.AddConstantParam("Lumi")
+    workspace = RooStats.HistFactory.HistoToWorkspaceFactoryFast.MakeCombinedModel(measurement)
+    config = workspace["ModelConfig"]
+    for component in workspace.allPdfs():
+        if component.InheritsFrom("RooRealSumPdf"):
+            component.setAttribute("BinnedLikelihood")
+    poi = config.GetParametersOfInterest().first()
+    poi.setVal(0)
+    poi.setConstant(True)
+    config.GetPdf().fitTo(workspace["obsData"], GlobalObservables=config.GetGlobalObservables(), PrintLevel=-1)
+    poi.setConstant(False)
+    return workspace, config
+
+
+def prepare(config, kind):
+    """A sampler of the discovery statistic, and the null point. RooStats' statistic is q / 2."""
+    statistic = RooStats.ProfileLikelihoodTestStat(config.GetPdf())
+    ROOT.SetOwnership(statistic, False)
+    statistic.SetOneSidedDiscovery(True)
+    statistic.SetReuseNLL(True)
+    statistic.SetStrategy(0)
+    statistic.SetPrintLevel(-1)
+    sampler = kind(statistic, 1)
+    sampler.SetPdf(config.GetPdf())
+    sampler.SetObservables(config.GetObservables())
+    sampler.SetParametersForTestStat(config.GetParametersOfInterest())
+    if config.GetGlobalObservables():
+        statistic.SetGlobalObservables(config.GetGlobalObservables())
+        sampler.SetGlobalObservables(config.GetGlobalObservables())
+        sampler.SetGenerateBinned(True)
+        sampler.SetUseMultiGen(True)
+    else:
+        sampler.SetNEventsPerToy(common.EVENTS)
+    return sampler, ROOT.RooArgSet(config.GetParametersOfInterest(), config.GetNuisanceParameters()).snapshot()
+
+
+def plain(config, seconds):
+    """Time the sampler that FrequentistCalculator runs, without the calculator's fits to the data."""
+    sampler, null = prepare(config, RooStats.ToyMCSampler)
+
+    def run(toys):
+        sampler.SetNToys(toys)
+        return [max(2 * half, 0.0) for half in sampler.GetSamplingDistribution(null).GetSamplingDistribution()]
+
+    return common.measure(run, seconds)
+
+
+def importance(seconds):
+    """Draw from one density, at a few signal fractions near the threshold, and scale to a 10% error."""
+    results = []
+    for fraction in (0.04, 0.05, 0.06):
+        workspace, config = fixed_mass()
+        sampler, null = prepare(config, RooStats.ToyMCImportanceSampler)
+        workspace["fraction"].setVal(fraction)
+        sampler.AddImportanceDensity(config.GetPdf(), config.GetParametersOfInterest())
+        workspace["fraction"].setVal(0)
+        sampler.SetApplyVeto(False)
+        sampler.SetDensityToGenerateFromByIndex(0, False)
+        tail = []
+
+        def run(toys, sampler=sampler, null=null, tail=tail):
+            sampler.SetNToys(toys)
+            # The base class's loop, which spends no toys on the null density.
+            rows = RooStats.ToyMCSampler.GetSamplingDistributionsSingleWorker(sampler, null)
+            drawn = RooStats.SamplingDistribution("q", "q", rows)
+            pairs = zip(drawn.GetSamplingDistribution(), drawn.GetSampleWeights(), strict=True)
+            tail[:] = [weight * (2 * half >= common.OBSERVED) for half, weight in pairs]
+
+        timing = common.measure(run, seconds)
+        p = sum(tail) / len(tail)
+        variance = sum(weight**2 for weight in tail) / len(tail) / p**2 - 1
+        results.append(
+            {
+                "settings": f"one density at fraction {fraction}",
+                "cpu_seconds_for_10_percent": 100 * variance / timing["toys_per_cpu_second"],
+                "toys_for_10_percent": round(100 * variance),
+                "p": p,
+                "p_error": p * math.sqrt(variance / len(tail)),
+            }
+        )
+    return min(results, key=lambda result: result["cpu_seconds_for_10_percent"])
+
+
+def main():
+    case, seconds, folder = sys.argv[1:]
+    os.chdir(folder)
+    ROOT.RooMsgService.instance().setGlobalKillBelow(ROOT.RooFit.FATAL)
+    ROOT.Math.MinimizerOptions.SetDefaultMinimizer("Minuit2")
+    ROOT.Math.MinimizerOptions.SetDefaultStrategy(0)
+    ROOT.RooRandom.randomGenerator().SetSeed(1)
+    if case == "fixed_mass_importance":
+        row = {"peer": "RooStats", "version": ROOT.__version__, "case": case, **importance(float(seconds))}
+        print("\n" + json.dumps(row), flush=True)
+        return
+    results, workspaces = {}, []
+    for backend in ("cpu", "legacy"):
+        ROOT.gInterpreter.ProcessLine(f'RooFit::EvalBackend::defaultValue() = RooFit::EvalBackend("{backend}").value();')
+        workspace, config = fixed_mass() if case == "fixed_mass" else histfactory()
+        workspaces.append(workspace)
+        results[f"Minuit2, strategy 0, {backend} backend"] = plain(config, float(seconds))
+    print()
+    common.report("RooStats", ROOT.__version__, case, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""How the spectrum moves with the parameters, learnt from the model alone.
+
+Spectra are compared as vectors 2 sqrt(counts), between which distances are in standard deviations. All
+models here are binned.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rootpval.arrays import Flags, Floats, Integers
+from rootpval.model.model import Model
+from rootpval.model.parts import Uniform
+from rootpval.solve import solve_increasing
+
+Bounds = tuple[Floats, Floats]
+
+
+def embedded(model: Model, theta: Floats) -> Floats:
+    """NaN where a rate is negative."""
+    with np.errstate(invalid="ignore"):
+        return 2 * np.sqrt(model.expected(theta))
+
+
+def lengths(vectors: Floats) -> Floats:
+    result: Floats = np.sqrt((vectors**2).sum(axis=-1))
+    return result
+
+
+def unconstrained(model: Model) -> Flags:
+    flat = [isinstance(parameter.constraint, Uniform) for parameter in model.definition.parameters]
+    return ~model.has_prior | np.array(flat, dtype=bool)
+
+
+def jittered(model: Model, theta: Floats, which: Flags, seed: int = 0) -> Floats:
+    """A point near `theta` at which none of `which` is zero by accident."""
+    low, high = model.plausible
+    shares = np.random.default_rng(seed).uniform(0.02, 0.05, len(theta))
+    reach = np.minimum(high - low, np.where(theta == 0, np.inf, np.abs(theta)))
+    return np.where(which, theta + shares * reach * np.where(theta > (low + high) / 2, -1, 1), theta)
+
+
+def varied(theta: Floats, columns: Integers, values: Floats) -> Floats:
+    """Copies of `theta` with these columns set to each row of `values`."""
+    points = np.tile(theta, (len(values), 1))
+    points[:, columns] = values
+    return points
+
+
+def without_effect(model: Model, theta: Floats, which: Flags) -> Flags:
+    """Those of `which` that change no rate when each is moved alone."""
+    columns, idle = np.flatnonzero(which), np.zeros_like(which)
+    # Per-bin factors can be thousands, and are neither masses nor widths.
+    columns = np.setdiff1d(columns, list(model.bin_owners.values()))
+    points = np.tile(theta, (len(columns) + 1, 1))
+    points[np.arange(len(columns)), columns] = jittered(model, theta, which, seed=1)[columns]
+    rates = model.expected(points)
+    idle[columns] = (np.abs(rates[:-1] - rates[-1]) <= 1e-13 * np.abs(rates[-1])).all(axis=1)
+    return idle
+
+
+def sweep(model: Model, theta: Floats, column: int, box: Bounds) -> tuple[float, float]:
+    """The length of the path that the spectrum takes across one parameter's range, and its diameter."""
+    values = np.linspace(box[0][column], box[1][column], 33)[:, None]
+    path = embedded(model, varied(theta, np.array([column]), values))
+    path = path[np.isfinite(path).all(axis=1)]
+    if len(path) < 2:
+        return 0.0, 0.0
+    diameter = max(lengths(path - path[i]).max() for i in range(0, len(path), 4))
+    return float(lengths(np.diff(path, axis=0)).sum()), float(diameter)
+
+
+def winding(model: Model, theta: Floats, which: Flags, box: Bounds) -> list[int]:
+    """Those of `which` that act as a peak's position does, so that a fit in them has many minima."""
+    in_shapes = model.mask({name for c in model.channels for s in c.samples for name in s.shape.parameters})
+    candidates = np.flatnonzero(which & in_shapes & np.isfinite(box[1] - box[0]))
+    sweeps = {int(column): sweep(model, theta, column, box) for column in candidates}
+    return [column for column, (path, diameter) in sweeps.items() if path > 2.2 * diameter > 1e-9]
+
+
+def along(
+    origins: Floats, directions: Floats, bounds: Bounds, measure: Callable[[Floats], Floats], target: float, rtol: float = 0.03
+) -> Floats:
+    """The point on each ray at which `measure` reaches the target, or the last one that is allowed."""
+    with np.errstate(all="ignore"):
+        room = (np.where(directions > 0, bounds[1], bounds[0]) - origins) / directions
+    most = np.clip(np.where(directions != 0, room, np.inf).min(axis=1), 0, 1e30)
+
+    def points(radii: Floats) -> Floats:
+        return np.clip(origins + radii[:, None] * directions, *bounds)
+
+    return points(solve_increasing(lambda r: measure(points(r)), target, np.minimum(most / 16, 1), most, rtol))
+
+
+def at_distance(model: Model, origins: Floats, directions: Floats, bounds: Bounds, distance: float) -> Floats:
+    """The point on each ray whose spectrum is this many standard deviations from the origin's."""
+    start = embedded(model, origins)
+    return along(origins, directions, bounds, lambda theta: lengths(embedded(model, theta) - start), distance)

@@ -1,0 +1,118 @@
+"""Global fits: rough ones on a grid, then full ones from the best few of its minima."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rootpval.arrays import Flags, Floats, Integers
+from rootpval.errors import InputError
+from rootpval.fit import geometry
+from rootpval.fit.cover import cover
+from rootpval.fit.fits import FAILED, Fits, Fitter
+from rootpval.fit.geometry import Bounds
+from rootpval.fit.newton import fit_newton
+from rootpval.limits import MAX_SEARCH_POINTS
+from rootpval.model.experiments import Experiments
+from rootpval.model.likelihood import Likelihood
+from rootpval.model.model import Model
+
+# Grids are laid out for a signal of this significance. Between their points it loses under a tenth of its q.
+REFERENCE_SIGNAL = 3.0
+_SPACING = 1.8
+_ROUGH_TOLERANCE = 0.05
+_POLISHED = 4
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Starting values (points, columns) of some parameters, of which the rough fits keep `held` in place."""
+
+    columns: Integers
+    values: Floats
+    held: Flags
+    neighbours: Integers
+
+
+def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floats], Floats]) -> Grid:
+    """A grid over `box`. `embed` maps values of `columns` to spectra, scaled to the reference signal."""
+    low, high = box[0][columns], box[1][columns]
+    units, complete = cover(lambda u: embed(low + u * (high - low)), len(columns), _SPACING, MAX_SEARCH_POINTS)
+    names = [model.names[column] for column in columns]
+    if not complete:
+        raise InputError(
+            f"A global fit over {', '.join(names)} would need more than {MAX_SEARCH_POINTS:,} starting points. "
+            "Narrow their ranges, or fix one and scan it."
+        )
+    values = low + units * (high - low)
+    if len(columns) == 1:
+        steps = np.arange(len(units))[:, None] + [-1, 1]
+        return Grid(columns, values, model.mask(names), np.clip(steps, 0, len(units) - 1))
+    vectors = np.nan_to_num(embed(values))
+    nearest = [np.argsort(geometry.lengths(vectors - v), kind="stable")[: 2 * len(columns) + 3] for v in vectors]
+    return Grid(columns, values, model.mask(names), np.array(nearest))
+
+
+def position_grid(twin: Model, theta: Floats, column: int, box: Bounds) -> Grid:
+    """A grid over one parameter that moves a peak which `theta` holds."""
+    columns = np.array([column])
+    scale = REFERENCE_SIGNAL * np.sqrt(2) / geometry.sweep(twin, theta, column, box)[1]
+    return spanning(twin, columns, box, lambda v: scale * geometry.embedded(twin, geometry.varied(theta, columns, v)))
+
+
+class Search:
+    """The best fit of the `free` parameters: from the start, then over each grid in turn."""
+
+    def __init__(self, model: Model, free: Flags, bounds: Bounds, grids: Sequence[Grid] = ()) -> None:
+        self.likelihood = Likelihood(model, free, bounds)
+        self._stages = [(grid, Likelihood(model, free & ~grid.held, bounds)) for grid in grids]
+
+    def __call__(self, fitter: Fitter, experiments: Experiments, start: Floats) -> Fits:
+        best = fitter(self.likelihood, experiments, start)
+        for grid, rough in self._stages:
+            toys, starts = self._candidates(grid, rough, experiments, start)
+            fits = fitter(self.likelihood, experiments.take(toys), starts)
+            order = np.lexsort((fits.value, toys))
+            winners = order[np.unique(toys[order], return_index=True)[1]]
+            # A fit that failed may stand only if it is clearly the better one.
+            margin = 1e-3 * ((fits.status[winners] == FAILED) * 1.0 - (best.status[toys[winners]] == FAILED))
+            winners = winners[fits.value[winners] + margin < best.value[toys[winners]]]
+            best.replace(toys[winners], fits.take(winners))
+            start = best.theta
+        return best
+
+    @staticmethod
+    def _candidates(grid: Grid, rough: Likelihood, experiments: Experiments, start: Floats) -> tuple[Integers, Floats]:
+        """Each experiment's most promising local minima on the grid, as its number and a start."""
+        toys, points = len(experiments), len(grid.values)
+        start = np.broadcast_to(start, (toys, start.shape[-1]))
+        values, together = np.empty((points, toys)), max(1, _ROWS_AT_ONCE // toys)
+        for first in range(0, points, together):
+            rows = np.repeat(grid.values[first : first + together], toys, axis=0)
+            repeated = np.arange(len(rows)) % toys
+            starts = start[repeated]
+            starts[:, grid.columns] = rows
+            batch = experiments if len(rows) == toys else experiments.take(repeated)
+            values[first : first + together] = fit_newton(rough, batch, starts, _ROUGH_TOLERANCE).value.reshape(-1, toys)
+        with np.errstate(invalid="ignore"):
+            gains = np.where(np.isfinite(values), values, -np.inf).max(axis=0) - values
+        gains = np.where(np.isfinite(gains), gains, -1.0)
+        promising = gains >= 0.7 * gains.max(axis=0) - 0.3
+        for neighbours in grid.neighbours.T:
+            promising &= gains >= gains[neighbours]
+        ranked = np.argsort(np.where(promising, -gains, np.inf), axis=0, kind="stable")[:_POLISHED]
+        chosen = np.take_along_axis(promising & ((gains > 0) | ~grid.held.any()), ranked, axis=0)
+        chosen[0] = True
+        rank, toy = np.nonzero(chosen)
+        starts = start[toy]
+        starts[:, grid.columns] = grid.values[ranked[rank, toy]]
+        return toy, fit_newton(rough, experiments.take(toy), starts, _ROUGH_TOLERANCE).theta
+
+
+def search_for_data(model: Model, twin: Model, free: Flags, theta: Floats) -> Search:
+    """A search that does not trust the starting positions of peaks. It visits each twice, in turn."""
+    bounds, generic = (model.low, model.high), geometry.jittered(twin, theta, free)
+    columns = geometry.winding(twin, generic, free & geometry.unconstrained(model), bounds)
+    grids = [position_grid(twin, generic, column, bounds) for column in columns]
+    return Search(model, free, bounds, grids * min(len(grids), 2))

@@ -1,0 +1,124 @@
+"""A tail probability as a sampler left it, and whether it can be believed."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rootpval.arrays import Floats
+from rootpval.inference.findings import BOUND_CONFIDENCE, Distribution, plain_upper_bound
+from rootpval.sampling.tally import BEYOND_TIES, EVERY, FAILED_INSIDE, FAILED_OUTSIDE, FLAGGED, Tally
+
+Checks = dict[str, dict[str, Any]]
+SMALLEST_P = 1e-300
+_BOUND_SIGMAS = float(special.ndtri(BOUND_CONFIDENCE))
+
+
+def check(value: float, limit: float, *, at_least: bool = False) -> dict[str, Any]:
+    return {"value": float(value), "limit": limit, "passed": bool(value >= limit if at_least else value <= limit)}
+
+
+def weight_checks(tally: Tally) -> Checks:
+    """Whether enough units carry the tail for its error to mean something."""
+    return {
+        "effective_toys": check(tally.effective_toys, 5, at_least=True),
+        "largest_weight_share": check(tally.share_of_tail(tally.heaviest), 0.35),
+    }
+
+
+def ladder_checks(tally: Tally, null_share: float) -> Checks:
+    """Whether a mixture's weights are consistent, and its components cover the tail. Pulls are in sigmas."""
+    # Weights are below 1 / null_share, which bounds their variance even when few toys came from the null.
+    error = math.sqrt((1 / null_share - 1) / tally.units) + 0.01
+    return {
+        "mean_weight_pull": check(abs(tally.probability(EVERY)[0] - 1) / error, 6),
+        "rung_pull": check((np.abs(tally.rungs[0]) / np.sqrt(tally.rungs[1] + 1)).max(), 6),
+        "unexplained_share": check(tally.share_of_tail(tally.sets[0, FLAGGED]), 0.2),
+    }
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The toys behind a result.
+
+    Attributes
+    ----------
+    pilots
+        Evaluations that were spent besides those of the tally.
+    complete
+        Whether the toys cover the bulk as well.
+    scale_error
+        A relative error that all weights share.
+    """
+
+    tally: Tally
+    method: str
+    reason: str
+    pilots: int = 0
+    checks: Checks = field(default_factory=dict)
+    complete: bool = True
+    scale_error: float = 0.0
+    fitter: str = "auto"
+
+    @property
+    def evaluations(self) -> int:
+        return self.pilots + self.tally.evaluations
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [name for name, outcome in self.checks.items() if not outcome["passed"]]
+
+    def p_value(self) -> tuple[float, float, bool]:
+        """p, its error, and whether it is only an upper bound."""
+        p, error = self.tally.probability()
+        # Toys whose fits failed could belong on either side.
+        doubt = max(self.tally.probability(FAILED_INSIDE)[0], self.tally.probability(FAILED_OUTSIDE)[0])
+        if p > SMALLEST_P and not self.failed_checks and doubt < p / 2:
+            return min(p, 1.0), math.hypot(error, doubt, self.scale_error * p), False
+        bound = min(max(self._upper_bound(), p + _BOUND_SIGMAS * error, SMALLEST_P) + doubt, 1.0)
+        return bound, bound, True
+
+    def _upper_bound(self) -> float:
+        """From the smallest set that holds the tail and is well measured."""
+        if self.method == "plain":
+            return plain_upper_bound(self.tally.units)
+        tails, errors = self.tally.tails()
+        candidates = [*zip(tails, errors, strict=True)] if self.complete else []
+        if self.method == "splitting":
+            candidates.append(self.tally.probability(FLAGGED))
+        p = self.tally.probability()[0]
+        return min((t + _BOUND_SIGMAS * e for t, e in candidates if t > p * (1 + 1e-9) and e < 0.3 * t), default=1.0)
+
+    def other_side(self) -> tuple[float, float]:
+        """The probability of the other tail, ties included, and its error."""
+        beyond, error = self.tally.probability(BEYOND_TIES)
+        return (1 - beyond if beyond < 1 - 1e-11 else 0.0), error
+
+    def distribution(self, edges: Floats, threshold: float | None, sign: int) -> Distribution:
+        """`edges` and `threshold` are of the signed statistic."""
+        (bins, errors), (tails, tail_errors) = self.tally.histogram(), self.tally.tails()
+        if self.method == "importance" and self.complete and threshold is not None:
+            bulk = int(np.searchsorted(edges, threshold)) + 1
+            bins[:bulk] = _summing_to(max(1 - bins[bulk:].sum(), 0), bins[:bulk], errors[:bulk])
+            tails[: bulk - 1] = np.cumsum(bins[::-1])[::-1][1:bulk]
+            # The known total makes the bins below an edge a second measurement of those above it.
+            below, above = np.sqrt(np.cumsum(errors[: bulk - 1] ** 2)), tail_errors[: bulk - 1]
+            above *= below / np.maximum(np.hypot(below, above), 1e-300)
+        order = slice(None, None, sign)
+        arrays = (bins, errors, np.minimum(tails, 1), tail_errors)
+        return Distribution(sign * edges[order] + 0.0, *(a[order].copy() for a in arrays), toys=self.tally.toys)  # type: ignore[misc]
+
+
+def _summing_to(total: float, bins: Floats, errors: Floats) -> Floats:
+    """Correct each bin by its share of the variance, which leaves the well-measured ones as they are."""
+    for _ in range(len(bins)):
+        variances = np.where(bins > 0, errors**2, 0)
+        if not variances.sum() > 0:
+            break
+        bins = bins + (total - bins.sum()) * variances / variances.sum()
+        if (bins >= 0).all():
+            break
+        bins = np.maximum(bins, 0)
+    return bins

@@ -1,0 +1,77 @@
+"""The fit to the data, as a result shows it."""
+
+from typing import Any
+
+import numpy as np
+
+from rootpval.fit.minuit import errors
+from rootpval.inference.asymptotics import wilks_tail
+from rootpval.inference.findings import Spectra, significance
+from rootpval.inference.problem import Problem
+from rootpval.model.likelihood import Likelihood
+from rootpval.statistics.likelihood_ratio import LikelihoodRatio, Saturated
+
+_DISPLAY_BINS = 50
+
+
+def parameter_table(problem: Problem) -> dict[str, dict[str, Any]]:
+    """`Summary.parameters`, with the tested ones first."""
+    model, best = problem.model, problem.best_fit
+    if best is None:
+        return {}
+    sigmas = np.full(len(best), np.nan)
+    if problem.data is not None:
+        sigmas = errors(Likelihood(model, model.free), problem.data, best)
+    pulls, constraints = np.full(len(best), np.nan), model.constraints
+    with np.errstate(all="ignore"):
+        pulls[constraints.gaussian] = constraints.scores(best[None])[0]
+        counts = constraints.observed_counts
+        pulls[constraints.gamma] = (constraints.side_means(best[None])[0] - counts) / np.sqrt(np.maximum(counts, 1))
+    margin = np.where(np.isfinite(sigmas), 1e-3 * sigmas, 1e-9 * np.abs(best))
+    at_bound = np.minimum(best - model.low, model.high - best) <= margin
+    order = sorted(np.flatnonzero(model.free), key=lambda i: model.names[i] not in problem.question.null)
+    return {
+        model.names[i]: {
+            "value": float(best[i]),
+            "error": float(sigmas[i]) if np.isfinite(sigmas[i]) else None,
+            "null": float(problem.null[i]),
+            "at_bound": bool(at_bound[i]),
+            "pull": float(pulls[i]) if np.isfinite(pulls[i]) else None,
+        }
+        for i in order
+    }
+
+
+def spectra(problem: Problem) -> dict[str, Spectra]:
+    model, data, best = problem.model, problem.question.data, problem.best_fit
+    shown = model.binned_on([np.linspace(*channel.edges, _DISPLAY_BINS + 1) for channel in model.unbinned])
+    rates = shown.expected(np.array([problem.null, problem.null if best is None else best]))
+    result = {}
+    for channel in shown.channels:
+        counts = None if data is None else data[channel.name]
+        if counts is not None and channel.name not in model.bins:
+            counts = np.histogram(counts, channel.edges)[0].astype(float)
+        null, fitted = rates[:, shown.bins[channel.name]]
+        result[channel.name] = Spectra(channel.edges, null, counts, None if best is None else fitted)
+    return {channel.name: result[channel.name] for channel in model.definition.channels}
+
+
+def asymptotic_keys(problem: Problem) -> dict[str, Any]:
+    """Wilks' value, where a formula exists. With a free mass it is the local one."""
+    statistic, model = problem.statistic, problem.model
+    if isinstance(statistic, LikelihoodRatio):
+        freedom = len(statistic.strengths)
+        edges = sum(len(statistic.sides(column)) < 2 for column in statistic.strengths)
+    elif isinstance(statistic, Saturated):
+        fitted = model.free & ~model.mask(problem.question.null)
+        measured = len(model.constraints.gaussian) + len(model.constraints.gamma)
+        measured += int((model.expected(problem.null[None]) > 0).sum())
+        freedom, edges = measured - int(fitted.sum()) - sum(c.events is not None for c in model.channels), 0
+    else:
+        return {}
+    if freedom < 1 or edges > 1 or problem.sign < 0:
+        return {}
+    keys: dict[str, Any] = {"degrees_of_freedom": freedom, "one_sided": edges == 1}
+    if problem.observed is not None and (p := float(wilks_tail(problem.observed, freedom, edges == 1))) > 0:
+        keys |= {"p_asymptotic": p, "z_asymptotic": significance(p)}
+    return keys

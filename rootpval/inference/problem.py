@@ -1,0 +1,173 @@
+"""A question made ready for toys: the model compiled, the data fitted, the statistic built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from rootpval.arrays import Floats
+from rootpval.errors import InputError
+from rootpval.fit.fits import FAILED, Fits
+from rootpval.fit.fitters import fit_confirmed
+from rootpval.fit.search import search_for_data
+from rootpval.inference.guides import point_with_asimov_q
+from rootpval.inference.validity import check_data, check_rates, check_widths
+from rootpval.model.cells import cut_into_cells
+from rootpval.model.ensemble import Ensemble
+from rootpval.model.model import Model
+from rootpval.model.parts import Definition
+from rootpval.statistics.base import Statistic
+from rootpval.statistics.context import Context
+from rootpval.statistics.likelihood_ratio import LikelihoodRatio
+from rootpval.statistics.registry import Choice, make_statistic
+
+# Up to this q, ordinary cells leave the weights nearly as sharp as the statistic.
+_COARSE_Q = 40.0
+
+
+@dataclass(frozen=True)
+class Question:
+    """A model, its data and a test, with the names of the analysis file.
+
+    Attributes
+    ----------
+    point
+        Values of fixed parameters, in a scan.
+    """
+
+    definition: Definition
+    data: Mapping[str, Floats] | None = None
+    null: Mapping[str, float] = field(default_factory=dict)
+    alternative: Mapping[str, float] | None = None
+    statistic: Choice = field(default_factory=Choice)
+    observed: float | None = None
+    tail: str = "right"
+    ensemble: str | None = None
+    point: Mapping[str, float] = field(default_factory=dict)
+
+
+class Problem:
+    """Everything about a question that needs no toys.
+
+    Attributes
+    ----------
+    null, alternative
+        The points that generate toys: each hypothesis, with the other parameters fitted to the data.
+    observed
+        The statistic's value, given or from the data, if there is one.
+    """
+
+    def __init__(self, question: Question) -> None:
+        self.question, point = question, question.point
+        self.kind = question.ensemble or ("frequentist" if question.statistic.fits else "prior")
+        self.sign = 1 if question.tail == "right" else -1
+        parameters = [replace(p, value=point.get(p.name, p.value)) for p in question.definition.parameters]
+        definition = replace(question.definition, parameters=tuple(parameters))
+        self.model = model = Model(definition, [*question.null, *(question.alternative or ())])
+        self.data = None if question.data is None else model.observed(question.data)
+        # Where priors replace all that a fit would give, none is needed.
+        needs_fit = question.statistic.fits or self.kind != "prior" or (model.free & ~model.has_prior).any()
+        self.fits_data = self.data is not None and bool(needs_fit)
+        if question.statistic.fits or self.fits_data:
+            check_widths(model, model.free)
+
+        hypotheses = [question.null] + ([] if question.alternative is None else [question.alternative])
+        self.cells = cut_into_cells(model, np.array([model.point(h) for h in hypotheses]))
+        self.null = self.fitted(question.null, "null")
+        self.alternative = None if question.alternative is None else self.fitted(question.alternative, "alternative")
+        self._best: Floats | None = None
+        self.statistic, self.observed = self._statistic(), question.observed
+        if self.data is not None:
+            self._measure()
+        deep = isinstance(self.statistic, LikelihoodRatio) and (self.observed or 0) > _COARSE_Q
+        if self.fits_data or deep:
+            points = np.array([theta for theta in (self.null, self.alternative) if theta is not None])
+            fineness = min(((self.observed or 0) / _COARSE_Q) ** 0.5, 4) if deep else 1
+            self.cells = cut_into_cells(model, points, self.cells, fineness)
+
+    def fitted(self, hypothesis: Mapping[str, float], name: str) -> Floats:
+        """The hypothesis, with the other parameters at their global fit to the data if there is one."""
+        model = self.model
+        theta, free = model.point(hypothesis), model.free & ~model.mask(hypothesis)
+        if self.data is not None and self.fits_data and free.any():
+            fits = search_for_data(model, self.cells.twin, free, theta)(fit_confirmed, self.data, theta)
+            theta = _converged(fits, name) if fits.value[0] < np.inf else theta
+        check_rates(self.cells, theta, name)
+        if self.data is not None and name == "null":
+            check_data(self.cells, theta, self.data, name)
+        return theta
+
+    def _nominal(self, theta: Floats, hypothesis: Mapping[str, float]) -> Floats:
+        """The point with its constrained parameters as they were before the fit."""
+        return self.model.point(hypothesis, np.where(self.model.has_prior, self.model.values, theta))
+
+    def _statistic(self) -> Statistic:
+        question, twin = self.question, self.cells.twin
+        null, alternative = self._nominal(self.null, question.null), None
+        if self.alternative is not None:
+            alternative = self._nominal(self.alternative, question.alternative or {})
+
+        def spectra(theta: Floats) -> dict[str, Floats]:
+            rates = twin.expected(theta[None])[0]
+            return {channel.name: rates[twin.bins[channel.name]] for channel in question.definition.channels}
+
+        edges = {channel.name: channel.edges for channel in twin.channels}
+        self.context = Context(
+            edges={channel.name: edges[channel.name] for channel in question.definition.channels},
+            binned={channel.name: channel.binned for channel in question.definition.channels},
+            null=spectra(null),
+            alternative=None if alternative is None else spectra(alternative),
+            point=dict(question.point),
+            parameters=dict(zip(twin.names, (null if alternative is None else alternative).tolist(), strict=True)),
+        )
+        return make_statistic(question.statistic, self.cells, self.context, question.null, self.null, (null, alternative))
+
+    def _measure(self) -> None:
+        assert self.data is not None
+        if self.observed is not None and not isinstance(self.statistic, LikelihoodRatio):
+            return
+        values = self.statistic.fitted_by(fit_confirmed)(self.data)
+        if isinstance(self.statistic, LikelihoodRatio):
+            # A null fit that is stuck in a poor minimum would fake a signal. The best fit may know a better one.
+            start = self.model.point(self.question.null, values.fits[1].theta[0])
+            again = fit_confirmed(self.statistic.likelihoods[0], self.data, start)
+            if again.status[0] != FAILED and again.value[0] < values.fits[0].value[0] - 1e-3:
+                self.null = np.where(self.statistic.null_free, again.theta[0], self.null)
+                self.statistic = self._statistic()
+                values = self.statistic.fitted_by(fit_confirmed)(self.data)
+            self._best = _converged(values.fits[1], "best")
+        if self.observed is None:
+            self.observed = float(values.y[0])
+
+    @cached_property
+    def best_fit(self) -> Floats | None:
+        """The fit to the data or, without data, the signal whose Asimov data give the observed q."""
+        statistic, twin = self.statistic, self.cells.twin
+        if self._best is not None:
+            return self._best
+        if self.fits_data:
+            return self.fitted({}, "best") if (self.model.free & self.model.mask(self.question.null)).any() else self.null
+        if not isinstance(statistic, LikelihoodRatio) or self.observed is None:
+            return None
+        origin = self.null[None]
+        points = point_with_asimov_q(twin, statistic, origin, statistic.steps(twin, origin), max(self.observed, 1e-9))
+        return np.asarray(points[0])
+
+    def ensemble(self, *, alternative: bool = False, kind: str | None = None) -> Ensemble:
+        if not alternative:
+            return Ensemble(self.cells, self.null, kind or self.kind, self.question.null)
+        assert self.alternative is not None
+        return Ensemble(self.cells, self.alternative, kind or self.kind, self.question.alternative or ())
+
+    def at_nominal(self) -> Ensemble:
+        """The null without its priors."""
+        return Ensemble(self.cells, self._nominal(self.null, self.question.null), "fixed")
+
+
+def _converged(fits: Fits, name: str) -> Floats:
+    if fits.status[0] == FAILED:
+        raise InputError(
+            f"The {name} fit to the data does not converge. Give the parameters closer values or narrower ranges."
+        )
+    return np.asarray(fits.theta[0])

@@ -1,0 +1,83 @@
+"""From anchors to the mixture that is sampled, and from a pilot to the toys worth fitting."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from rootpval.arrays import Floats
+from rootpval.inference.anchors import Anchors, divergence
+from rootpval.model.ensemble import Ensemble
+from rootpval.sampling.importance import Components, Mixture, Thinning
+from rootpval.sampling.tally import LOG_WEIGHT, Y
+from rootpval.solve import solve_increasing
+
+_RUNG_SPACING = 1.7  # standard deviations
+
+
+def depth(anchors: Anchors) -> float:
+    """The distance of the tail from the null, in standard deviations."""
+    return math.sqrt(2 * _usable(anchors).surprise.min())
+
+
+def _usable(anchors: Anchors) -> Anchors:
+    return anchors.take(anchors.reached) if anchors.reached.any() else anchors
+
+
+def single(ensemble: Ensemble, anchor: Anchors) -> Mixture:
+    return Mixture(Components(ensemble, anchor.tilts, anchor.shifts), np.ones(1), np.zeros(1, dtype=np.int64), 0)
+
+
+def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mixture:
+    """The anchors, weaker copies down to the null itself, and a stronger copy beyond the threshold."""
+    z, anchors = max(depth(anchors), 0.1), _usable(anchors)
+    shares = _shares(ensemble, anchors)
+    anchors, shares = anchors.take(shares > 1e-6 / len(shares)), shares[shares > 1e-6 / len(shares)]
+    steps = math.ceil(z / _RUNG_SPACING)
+    heights = np.append(np.arange(1, steps + 1) / steps, 1 + _RUNG_SPACING / z)[:, None]
+
+    def surprise(factors: Floats) -> Floats:
+        scale = factors[..., None]
+        return divergence(anchors.base, ensemble.tilted(anchors.base, scale * anchors.tilts), scale * anchors.shifts)
+
+    start = heights * np.ones(len(shares))
+    most = np.minimum(3 * start, 650 / np.maximum(np.abs(anchors.tilts).max(axis=1), 1e-9))
+    factors = solve_increasing(surprise, heights**2 * anchors.surprise + 1e-12, start, most, 0.02)[..., None]
+    factors[steps - 1] = 1
+    tilts, shifts = (
+        np.vstack([np.zeros(rows.shape[1]), *(factors * rows)]) for rows in (anchors.tilts, anchors.shifts)
+    )
+    # The null counts twice, since it alone fills the bulk.
+    rung_shares = np.full(steps + 1, ladder_share / (steps + 2))
+    rung_shares[steps - 1] = 1 - ladder_share
+    every = np.append(2 * ladder_share / (steps + 2), np.outer(rung_shares, shares))
+    starts = np.append(0, 1 + len(shares) * np.arange(steps + 1))
+    return Mixture(Components(ensemble, tilts, shifts), every / every.sum(), starts, steps)
+
+
+def _shares(ensemble: Ensemble, anchors: Anchors) -> Floats:
+    """Shares that give a toy the same weight at every anchor, which is the least variance.
+
+    A tenth is spread more evenly, for parts of the tail that are larger than their anchors suggest.
+    """
+    ratios = Components(ensemble, anchors.tilts, anchors.shifts).log_ratios(anchors.means, anchors.shifts, anchors.base)
+    peaks = ratios.max(axis=1)
+    kernel, log_shares = np.exp(np.maximum(ratios - peaks[:, None], -100)), -peaks
+    for _ in range(12 * (len(peaks) > 1)):
+        log_shares -= log_shares.max()
+        log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
+    shares: Floats = 0.9 * special.softmax(log_shares) + 0.1 * special.softmax(-anchors.surprise / 2)
+    return shares
+
+
+def learn_thinning(rows: Floats, threshold: float) -> Thinning | None:
+    """Regress the pilot's log weights on the statistic near the threshold. None if they say too little."""
+    rows = rows[np.isfinite(rows[:, Y])]
+    near = rows[np.argsort(np.abs(rows[:, Y] - threshold), kind="stable")[: len(rows) * 2 // 5]]
+    offsets = near[:, Y] - threshold
+    if len(np.unique(offsets.round(2))) < 20 or not offsets.min() < 0 < offsets.max():
+        return None
+    curve = np.polynomial.Polynomial.fit(offsets, near[:, LOG_WEIGHT], 2)
+    scatter = float(np.std(near[:, LOG_WEIGHT] - curve(offsets), ddof=3))
+    # Rounding hides the last digits of the linear algebra, which can differ between machines.
+    return Thinning(round(float(curve(0)), 4), round(1.25 * scatter + 0.05, 4)) if curve.deriv()(0) < 0 else None

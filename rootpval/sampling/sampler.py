@@ -1,0 +1,111 @@
+"""What the samplers share: the trial that they serve, and drawing until the answer is precise."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from rootpval.arrays import Floats, Integers
+from rootpval.model.ensemble import Ensemble
+from rootpval.model.experiments import Experiments
+from rootpval.sampling.runner import Runner
+from rootpval.sampling.tally import Binning, Tally, rows_of
+from rootpval.statistics.base import Statistic, Values
+
+# An audit fails when Minuit lowers -2 ln L by more than this.
+AUDIT_LIMIT = 0.01
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Toys of one ensemble and a statistic on them.
+
+    Attributes
+    ----------
+    sign
+        1 for the right tail and -1 for the left. Samplers see the statistic times this.
+    edges, threshold
+        Of the signed statistic. The threshold is None if there is no observed value.
+    audited
+        Whether Minuit checks some of the fits.
+    """
+
+    ensemble: Ensemble
+    statistic: Statistic
+    sign: int
+    edges: Floats
+    threshold: float | None
+    toys_per_draw: int = 1
+    audited: bool = True
+
+    @property
+    def binning(self) -> Binning:
+        cuts = self.edges - self.statistic.tolerance(self.edges)
+        if self.threshold is None:
+            return Binning(cuts, np.nan, np.nan)
+        tolerance = float(self.statistic.tolerance(self.threshold))
+        return Binning(cuts, self.threshold - tolerance, np.nextafter(self.threshold + tolerance, np.inf))
+
+    @property
+    def draws_per_block(self) -> int:
+        return max(1, self.ensemble.block_size // self.toys_per_draw)
+
+    def evaluate(self, experiments: Experiments, log_weights: Floats | float) -> tuple[Floats, Values]:
+        """A row for each toy."""
+        values = self.statistic(experiments)
+        theta = values.fits[-1].theta if values.fits else None
+        return rows_of(self.sign * values.y, log_weights, values.status, theta), values
+
+    def audit(self, experiments: Experiments, values: Values, most_important: int, block: int) -> float:
+        """Audit this toy, and in the first block another two."""
+        toys: Integers = np.unique([most_important, *range(min(2, len(experiments)) if block == 0 else 0)])
+        return self.statistic.audit(experiments, values, toys) if self.audited else 0.0
+
+
+class Sampler(Protocol):
+    """Draws independent units of toys. It pickles, and travels to each worker once."""
+
+    @property
+    def units_per_block(self) -> int: ...
+
+    def sample(self, rng: np.random.Generator, units: int, block: int) -> Tally: ...
+
+
+@dataclass(frozen=True)
+class _Units:
+    """The plan to draw this many units."""
+
+    total: int
+
+    def run(self, sampler: Sampler, rng: np.random.Generator, block: int) -> Tally:
+        size = sampler.units_per_block
+        return sampler.sample(rng, min(size, self.total - block * size), block)
+
+
+def draw(sampler: Sampler, runner: Runner, units: int, label: str) -> Tally:
+    return runner.run(sampler, _Units(units), math.ceil(units / sampler.units_per_block), Tally, label)
+
+
+def draw_until_precise(
+    sampler: Sampler,
+    runner: Runner,
+    first: int,
+    precision: float,
+    evaluations: float,
+    label: str,
+    hopeless: Callable[[Tally], bool] = lambda tally: False,
+) -> Tally:
+    """Draw in a few large stages, each sized by the ones before, within a limit on evaluations.
+
+    A stage is never cut short, so the bias from stopping is of the order of precision squared.
+    """
+    tally = draw(sampler, runner, first, label)
+    while tally.relative_error > precision and tally.audit <= AUDIT_LIMIT and not hopeless(tally):
+        growth = min(1.08 * (tally.relative_error / precision) ** 2, 8.0)
+        affordable = evaluations / max(tally.evaluations, 1)
+        if (more := int(tally.units * (min(growth, affordable) - 1) + (growth < affordable))) < 1:
+            break
+        tally += draw(sampler, runner, more, label)
+    return tally

@@ -1,0 +1,177 @@
+"""Statistics that fit the model."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from rootpval.arrays import Flags, Floats
+from rootpval.errors import InputError
+from rootpval.fit import geometry
+from rootpval.fit.fits import Fitter
+from rootpval.fit.geometry import Bounds
+from rootpval.fit.search import REFERENCE_SIGNAL, Grid, Search, position_grid, spanning
+from rootpval.model.cells import Cells
+from rootpval.model.experiments import Experiments
+from rootpval.model.model import Model
+from rootpval.statistics.base import Statistic, Values
+
+# Moving a peak to another place costs this many standard deviations or more: no toy's fit goes there.
+_ANCHORED_PEAK = 14.0
+# Constrained parameters are searched over this many standard deviations of their constraint.
+_CONSTRAINED_REACH = 4.0
+
+
+def _null_search(cells: Cells, theta: Floats, free: Flags, bounds: Bounds) -> Search:
+    """Fits start at `theta`, which is enough unless it holds a peak so weak that a toy can fake a better one."""
+    twin, generic = cells.twin, geometry.jittered(cells.twin, theta, free)
+    columns = geometry.winding(twin, generic, free & geometry.unconstrained(twin), bounds)
+    weak = [c for c in columns if geometry.sweep(twin, theta, c, bounds)[1] < _ANCHORED_PEAK]
+    return Search(cells.model, free, bounds, [position_grid(twin, generic, column, bounds) for column in weak])
+
+
+class LikelihoodRatio(Statistic):
+    """q = -2 ln(best null fit / best fit), with both fits global.
+
+    Parameters
+    ----------
+    theta
+        The null point, where fits start.
+    tested
+        The parameters that the null sets.
+    bounds
+        In place of the model's ranges.
+    held
+        Further parameters to keep at `theta`.
+
+    Attributes
+    ----------
+    strengths
+        The tested parameters that lead away from the null.
+    searched
+        The parameters that lose their meaning under the null, as the mass of an absent peak does.
+    box
+        The ranges over which they are searched.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        theta: Floats,
+        tested: Collection[str],
+        fitter: Fitter,
+        *,
+        bounds: Bounds | None = None,
+        held: Collection[str] = (),
+    ) -> None:
+        model, twin = cells.model, cells.twin
+        self.theta, self.fitter, self.bounds = theta, fitter, bounds or (model.low, model.high)
+        self.free, self.tested = model.free & ~model.mask(held), model.mask(tested) & ~model.mask(held)
+        nuisances = self.free & ~self.tested
+        generic = geometry.jittered(twin, theta, nuisances)
+        lost = geometry.without_effect(twin, generic, self.free)
+        if not (self.tested & ~lost).any():  # As for a product of two parameters that are both zero.
+            lost[np.argmax(self.tested)] = False
+        self.strengths = np.flatnonzero(self.tested & ~lost)
+        if lost.any():
+            self.free = self.free & ~(geometry.without_effect(twin, geometry.jittered(twin, generic, self.free), lost)
+                                      & geometry.unconstrained(twin))
+        low, high = twin.prior_interval(_CONSTRAINED_REACH) if lost.any() else self.bounds
+        loose = geometry.unconstrained(twin)
+        self.box = np.where(loose, self.bounds[0], low), np.where(loose, self.bounds[1], high)
+        self.searched = np.array([c for c in np.flatnonzero(lost & self.free) if loose[c] or self._roams(twin, c)], int)
+        for column in self.searched:
+            if not np.isfinite(self.box[1][column] - self.box[0][column]):
+                raise InputError(
+                    f"{model.names[column]!r} has no meaning under the null, so q is a maximum over it. "
+                    "Give it a finite `range`, or fix it."
+                )
+        self.null_free = nuisances & ~(lost & loose)
+        self._null = _null_search(cells, theta, self.null_free, self.bounds)
+        self._alternative = Search(model, self.free, self.bounds, self._grids(twin, generic))
+        self.likelihoods = (self._null.likelihood, self._alternative.likelihood)
+
+    def sides(self, column: int) -> list[float]:
+        """The directions in which a parameter can leave the null."""
+        room = {1.0: self.bounds[1][column] - self.theta[column], -1.0: self.theta[column] - self.bounds[0][column]}
+        return [side for side, distance in room.items() if distance > 0]
+
+    @property
+    def has_several_parts(self) -> bool:
+        """Whether a toy can reach the tail in more ways than one."""
+        return bool(self.searched.size) or sum(len(self.sides(column)) for column in self.strengths) > 1
+
+    def steps(self, twin: Model, origins: Floats) -> Floats:
+        """Per origin, the size of a change of each strength that is worth one standard deviation."""
+        steps = np.zeros_like(origins)
+        for column in self.strengths:
+            direction = np.zeros_like(origins)
+            direction[:, column] = (self.sides(column) or [0.0])[0]
+            steps += geometry.at_distance(twin, origins, direction, self.bounds, 1.0) - origins
+        return steps
+
+    def _signals(self, twin: Model, origins: Floats) -> Floats:
+        """What the reference signal adds to the spectrum at each origin."""
+        points = geometry.at_distance(twin, origins, self.steps(twin, origins), self.bounds, REFERENCE_SIGNAL)
+        return geometry.embedded(twin, points) - geometry.embedded(twin, origins)
+
+    def _roams(self, twin: Model, column: int) -> bool:
+        """Whether a constraint is so loose that the signal can move off itself within it."""
+        if not any(twin.names[column] in s.shape.parameters for c in twin.channels for s in c.samples):
+            return False
+        values = np.linspace(self.box[0][column], self.box[1][column], 5)[:, None]
+        signals = self._signals(twin, geometry.varied(self.theta, np.array([column]), values))
+        return bool(geometry.lengths(signals - signals[2])[[1, 3]].max() > REFERENCE_SIGNAL)
+
+    def _grids(self, twin: Model, generic: Floats) -> list[Grid]:
+        grids = []
+        if self.searched.size:
+            def embed(values: Floats) -> Floats:
+                return self._signals(twin, geometry.varied(self.theta, self.searched, values))
+
+            grids.append(spanning(twin, self.searched, self.box, embed))
+        if self._starts_flat(twin):
+            grids = [self._off_the_null(twin, grids[0] if grids else None)]
+        strengths = twin.mask([twin.names[column] for column in self.strengths])
+        winding = geometry.winding(twin, generic, strengths, self.bounds)
+        return grids + [position_grid(twin, generic, column, self.bounds) for column in winding]
+
+    def _starts_flat(self, twin: Model) -> bool:
+        """Whether the spectrum has no slope at the null, as with a squared coupling, so that a fit would stay."""
+        origin = self.theta[None]
+        moves = np.diag(self.steps(twin, origin)[0])[self.strengths]
+        near, far = (geometry.lengths(twin.expected(origin + f * moves) - twin.expected(origin)) for f in (1e-3, 1e-2))
+        return bool((near <= 0.03 * far).any())
+
+    def _off_the_null(self, twin: Model, grid: Grid | None) -> Grid:
+        """The grid with starts on either side of the null."""
+        origins = geometry.varied(self.theta, grid.columns, grid.values) if grid else self.theta[None]
+        steps = self.steps(twin, origins)
+        points = np.clip(np.vstack([origins + 2 * steps, origins - 2 * steps]), *self.bounds)
+        neighbours = grid.neighbours if grid else np.zeros((1, 1), dtype=np.int64)
+        columns = np.concatenate([self.searched, self.strengths])
+        held = grid.held if grid else twin.mask([])
+        return Grid(columns, points[:, columns], held, np.vstack([neighbours, neighbours + len(origins)]))
+
+    def __call__(self, experiments: Experiments) -> Values:
+        null = self._null(self.fitter, experiments, self.theta)
+        best = self._alternative(self.fitter, experiments, null.theta)
+        with np.errstate(invalid="ignore"):
+            q = 2 * (null.value - best.value)
+        # What the null cannot produce at all is as far from it as can be.
+        return Values(np.where(null.value == np.inf, np.inf, np.maximum(q, 0)), (null, best))
+
+
+class Saturated(Statistic):
+    """-2 ln(best null fit / a model that matches every bin and auxiliary measurement)."""
+
+    def __init__(self, cells: Cells, theta: Floats, tested: Collection[str], fitter: Fitter) -> None:
+        model = cells.model
+        if model.unbinned:
+            raise InputError(f"saturated needs bins, but channel {model.unbinned[0].name!r} is unbinned. Give it bins.")
+        self.theta, self.fitter = theta, fitter
+        self._null = _null_search(cells, theta, model.free & ~model.mask(tested), (model.low, model.high))
+        self.likelihoods = (self._null.likelihood,)
+
+    def __call__(self, experiments: Experiments) -> Values:
+        fits = self._null(self.fitter, experiments, self.theta)
+        return Values(np.maximum(2 * fits.value, 0), (fits,))

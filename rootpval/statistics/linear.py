@@ -1,0 +1,59 @@
+"""Statistics that are a sum over events, so that the way to their tails is known."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from rootpval.arrays import Floats
+from rootpval.model.experiments import Experiments
+from rootpval.model.model import Model
+from rootpval.statistics.base import Statistic, Values
+
+# Stands in for a rate of zero, which makes one event there outweigh all others and keeps y finite.
+_LEAST_RATE = 1e-300
+
+
+class Linear(Statistic):
+    @abstractmethod
+    def coefficients(self, twin: Model) -> tuple[Floats, float]:
+        """What an event adds in each bin of `twin`, and y without events."""
+
+
+class Count(Linear):
+    """The number of events in all channels."""
+
+    def __call__(self, experiments: Experiments) -> Values:
+        return Values(experiments.counts.sum(axis=1) + sum(events.sizes for events in experiments.events))
+
+    def coefficients(self, twin: Model) -> tuple[Floats, float]:
+        return np.ones(twin.bin_count), 0.0
+
+
+class FixedLikelihoodRatio(Linear):
+    """2 ln(L_alternative / L_null) of the spectra at two fixed points. Nothing is fitted."""
+
+    def __init__(self, model: Model, twin: Model, null: Floats, alternative: Floats) -> None:
+        self._model, self._points = model, np.array([null, alternative])
+        per_event, self._offset = self.coefficients(twin)
+        self._per_count = per_event[: model.bin_count]
+        self._scale = float((np.abs(per_event) * twin.expected(null[None])[0]).sum()) + abs(self._offset)
+
+    def __call__(self, experiments: Experiments) -> Values:
+        y = np.einsum("tb,b->t", experiments.counts, self._per_count) + self._offset
+        for i, events in enumerate(experiments.events):
+            terms = _log_ratio(self._model.density(i, self._points, events.values.ravel())) if events.values.size else 0
+            y += (np.reshape(terms, events.values.shape if events.values.size else ()) * events.present).sum(axis=1)
+        return Values(y)
+
+    def coefficients(self, twin: Model) -> tuple[Floats, float]:
+        rates = twin.expected(self._points)
+        return _log_ratio(rates), -2 * float((rates[1] - rates[0]).sum())
+
+    def tolerance(self, y: Floats | float) -> Floats | float:
+        return 1e-13 * self._scale + super().tolerance(y)
+
+
+def _log_ratio(rates: Floats) -> Floats:
+    null, alternative = np.log(np.maximum(rates, _LEAST_RATE))
+    ratio: Floats = 2 * (alternative - null)
+    return ratio
