@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rootpval import clockwork
     from rootpval.analysis import Analysis, load
-    from rootpval.description import Axis, Channel, Correlation, Parameter, Sample, Systematic, Test, Toys, Workspace
+    from rootpval.description import (
+        Axis,
+        Channel,
+        Correlation,
+        Parameter,
+        Sample,
+        Systematic,
+        Test,
+        Toys,
+        Workspace,
+    )
     from rootpval.errors import InputError
     from rootpval.results import Result, merge, read_result
 

@@ -77,7 +77,14 @@ class Analysis:
         test = description.test
         statistic = self._choice(test, Path(folder))
         self._question = Question(
-            setup.definition, setup.data, setup.null, setup.alternative, statistic, test.observed, test.tail, test.ensemble
+            setup.definition,
+            setup.data,
+            setup.null,
+            setup.alternative,
+            statistic,
+            test.observed,
+            test.tail,
+            test.ensemble,
         )
 
     def _choice(self, test: Test, folder: Path) -> Choice:
@@ -88,7 +95,9 @@ class Analysis:
         if ":" not in name and not name.endswith(".py"):
             return Choice(name, options)
         function, path = load_function(name, folder)
-        self._fingerprints[name.rpartition(":")[0]] = f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+        self._fingerprints[name.rpartition(":")[0]] = (
+            f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
+        )
         self._paths.add(path)
         return Choice(name, options, function, batch)
 
@@ -151,6 +160,8 @@ class Analysis:
 def load(path: PathLike) -> Analysis:
     """The analysis in a TOML file, with its inputs read."""
     description = read_description(Path(path))
-    analysis = Analysis(folder=Path(path).parent, **{key: getattr(description, key) for key in description.model_fields_set})
+    analysis = Analysis(
+        folder=Path(path).parent, **{key: getattr(description, key) for key in description.model_fields_set}
+    )
     analysis._paths.add(Path(path).resolve())
     return analysis

@@ -8,7 +8,11 @@ from rootpval.arrays import Floats
 
 
 def solve_increasing(
-    function: Callable[[Floats], Floats], target: Floats | float, start: Floats, most: Floats | float, rtol: float
+    function: Callable[[Floats], Floats],
+    target: Floats | float,
+    start: Floats,
+    most: Floats | float,
+    rtol: float,
 ) -> Floats:
     """The x in (0, most] at which each increasing, positive function reaches its target.
 

@@ -9,7 +9,9 @@ from rootpval.arrays import Floats
 _SMALLEST_HALF = 2.0**-15
 
 
-def cover(embed: Callable[[Floats], Floats], dimensions: int, spacing: float, most: int) -> tuple[Floats, bool]:
+def cover(
+    embed: Callable[[Floats], Floats], dimensions: int, spacing: float, most: int
+) -> tuple[Floats, bool]:
     """Cut the cube into boxes whose images are at most `spacing` across.
 
     Parameters
@@ -42,7 +44,9 @@ def cover(embed: Callable[[Floats], Floats], dimensions: int, spacing: float, mo
         rows, axis, count = np.arange(len(parents)), axes[parents], pieces[parents]
         centres, halves = centres[parents], halves[parents]
         halves[rows, axis] /= count
-        centres[rows, axis] += (2 * (rows - np.searchsorted(parents, parents)) + 1 - count) * halves[rows, axis]
+        centres[rows, axis] += (2 * (rows - np.searchsorted(parents, parents)) + 1 - count) * halves[
+            rows, axis
+        ]
     centres, halves = (np.vstack(arrays) for arrays in zip(*finished, strict=True))
     pushed = np.where(centres - halves < 1e-9, 0.0, np.where(centres + halves > 1 - 1e-9, 1.0, centres))
     return np.unique(np.vstack([centres, pushed]), axis=0), complete
@@ -52,7 +56,9 @@ def _extents(embed: Callable[[Floats], Floats], centres: Floats, halves: Floats)
     """The length of each box's image along each axis."""
     boxes, dimensions = centres.shape
     offsets = halves[:, None, :] * np.vstack([np.zeros(dimensions), np.eye(dimensions), -np.eye(dimensions)])
-    vectors = embed(np.clip(centres[:, None] + offsets, 0, 1).reshape(-1, dimensions)).reshape(boxes, 2 * dimensions + 1, -1)
+    vectors = embed(np.clip(centres[:, None] + offsets, 0, 1).reshape(-1, dimensions)).reshape(
+        boxes, 2 * dimensions + 1, -1
+    )
     distances = np.sqrt(((vectors[:, 1:] - vectors[:, :1]) ** 2).sum(axis=2))
     extents = distances[:, :dimensions] + distances[:, dimensions:]
     # Three probes can miss what lies between them, so large boxes are cut whatever they show.

@@ -12,7 +12,9 @@ from rootpval.model.likelihood import Likelihood
 _FINE_TOLERANCE = 1e-9
 
 
-def _from_possible_start(fitter: Fitter, likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
+def _from_possible_start(
+    fitter: Fitter, likelihood: Likelihood, experiments: Experiments, start: Floats
+) -> Fits:
     """Fit, and where the start has zero likelihood, try again from points well inside the ranges."""
     fits = fitter(likelihood, experiments, start)
     for share in (0.01, 0.5):

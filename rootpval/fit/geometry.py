@@ -79,7 +79,12 @@ def winding(model: Model, theta: Floats, which: Flags, box: Bounds) -> list[int]
 
 
 def along(
-    origins: Floats, directions: Floats, bounds: Bounds, measure: Callable[[Floats], Floats], target: float, rtol: float = 0.03
+    origins: Floats,
+    directions: Floats,
+    bounds: Bounds,
+    measure: Callable[[Floats], Floats],
+    target: float,
+    rtol: float = 0.03,
 ) -> Floats:
     """The point on each ray at which `measure` reaches the target, or the last one that is allowed."""
     with np.errstate(all="ignore"):
@@ -89,7 +94,9 @@ def along(
     def points(radii: Floats) -> Floats:
         return np.clip(origins + radii[:, None] * directions, *bounds)
 
-    return points(solve_increasing(lambda r: measure(points(r)), target, np.minimum(most / 16, 1), most, rtol))
+    return points(
+        solve_increasing(lambda r: measure(points(r)), target, np.minimum(most / 16, 1), most, rtol)
+    )
 
 
 def at_distance(model: Model, origins: Floats, directions: Floats, bounds: Bounds, distance: float) -> Floats:

@@ -54,7 +54,9 @@ class Cost:
         sums = self._objective(_ONLY, self.start)
         curvature = np.diagonal(sums.matrix[0]) if sums.matrix.size else (sums.rows**2).sum(axis=(0, 1))
         low, high = self._likelihood.model.plausible
-        widest = np.minimum(np.maximum((high - low)[self._likelihood.free], np.abs(self.start)), self._high - self._low)
+        widest = np.minimum(
+            np.maximum((high - low)[self._likelihood.free], np.abs(self.start)), self._high - self._low
+        )
         with np.errstate(all="ignore"):
             errors = (curvature + sums.diagonal[0]) ** -0.5
         errors = np.where((errors > 0) & np.isfinite(errors), errors, widest / 4)

@@ -11,7 +11,9 @@ from rootpval.model.likelihood import Likelihood, Objective
 _MOST_EVALUATIONS = 200
 
 
-def fit_newton(likelihood: Likelihood, experiments: Experiments, start: Floats, tolerance: float = TOLERANCE) -> Fits:
+def fit_newton(
+    likelihood: Likelihood, experiments: Experiments, start: Floats, tolerance: float = TOLERANCE
+) -> Fits:
     """Minimise -ln L until less than `tolerance` is left to gain. There is no second try."""
     fits, size = Fits.starting_at(start, len(experiments)), likelihood.batch_size(experiments)
     for first in range(0, len(experiments), size):
@@ -42,7 +44,13 @@ def _minimise(objective: Objective, tolerance: float) -> Fits:
     order = likelihood.model.bin_count if likelihood.in_bin_space else free
     moving, inverse, scaled, direction = np.zeros((4, free))
     scratch = steps.Scratch(
-        np.zeros((order, order)), moving, inverse, scaled, direction, np.zeros(order), np.zeros((2, steps.MEMORY))
+        np.zeros((order, order)),
+        moving,
+        inverse,
+        scaled,
+        direction,
+        np.zeros(order),
+        np.zeros((2, steps.MEMORY)),
     )
     active = np.arange(toys)
     for _ in range(_MOST_EVALUATIONS):

@@ -38,7 +38,9 @@ class Grid:
 def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floats], Floats]) -> Grid:
     """A grid over `box`. `embed` maps values of `columns` to spectra, scaled to the reference signal."""
     low, high = box[0][columns], box[1][columns]
-    units, complete = cover(lambda u: embed(low + u * (high - low)), len(columns), _SPACING, MAX_SEARCH_POINTS)
+    units, complete = cover(
+        lambda u: embed(low + u * (high - low)), len(columns), _SPACING, MAX_SEARCH_POINTS
+    )
     names = [model.names[column] for column in columns]
     if not complete:
         raise InputError(
@@ -50,7 +52,9 @@ def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floa
         steps = np.arange(len(units))[:, None] + [-1, 1]
         return Grid(columns, values, model.mask(names), np.clip(steps, 0, len(units) - 1))
     vectors = np.nan_to_num(embed(values))
-    nearest = [np.argsort(geometry.lengths(vectors - v), kind="stable")[: 2 * len(columns) + 3] for v in vectors]
+    nearest = [
+        np.argsort(geometry.lengths(vectors - v), kind="stable")[: 2 * len(columns) + 3] for v in vectors
+    ]
     return Grid(columns, values, model.mask(names), np.array(nearest))
 
 
@@ -58,7 +62,9 @@ def position_grid(twin: Model, theta: Floats, column: int, box: Bounds) -> Grid:
     """A grid over one parameter that moves a peak which `theta` holds."""
     columns = np.array([column])
     scale = REFERENCE_SIGNAL * np.sqrt(2) / geometry.sweep(twin, theta, column, box)[1]
-    return spanning(twin, columns, box, lambda v: scale * geometry.embedded(twin, geometry.varied(theta, columns, v)))
+    return spanning(
+        twin, columns, box, lambda v: scale * geometry.embedded(twin, geometry.varied(theta, columns, v))
+    )
 
 
 class Search:
@@ -83,7 +89,9 @@ class Search:
         return best
 
     @staticmethod
-    def _candidates(grid: Grid, rough: Likelihood, experiments: Experiments, start: Floats) -> tuple[Integers, Floats]:
+    def _candidates(
+        grid: Grid, rough: Likelihood, experiments: Experiments, start: Floats
+    ) -> tuple[Integers, Floats]:
         """Each experiment's most promising local minima on the grid, as its number and a start."""
         toys, points = len(experiments), len(grid.values)
         start = np.broadcast_to(start, (toys, start.shape[-1]))
@@ -94,7 +102,9 @@ class Search:
             starts = start[repeated]
             starts[:, grid.columns] = rows
             batch = experiments if len(rows) == toys else experiments.take(repeated)
-            values[first : first + together] = fit_newton(rough, batch, starts, _ROUGH_TOLERANCE).value.reshape(-1, toys)
+            values[first : first + together] = fit_newton(
+                rough, batch, starts, _ROUGH_TOLERANCE
+            ).value.reshape(-1, toys)
         with np.errstate(invalid="ignore"):
             gains = np.where(np.isfinite(values), values, -np.inf).max(axis=0) - values
         gains = np.where(np.isfinite(gains), gains, -1.0)

@@ -81,7 +81,9 @@ def _factorise(sums: Sums, t: int, x: Floats, scratch: Scratch) -> None:
             pivot = diagonal[i]
             if pivot == 0:
                 pivot = 1e-7 * dot(rows[:, i], rows[:, i])
-            scratch.inverse[i] = moving[i] / (pivot if pivot > 0 else _flat_curvature(sums.gradient[t, i], x[i]))
+            scratch.inverse[i] = moving[i] / (
+                pivot if pivot > 0 else _flat_curvature(sums.gradient[t, i], x[i])
+            )
         for b in range(len(a)):
             for i in range(len(x)):
                 scratch.scaled[i] = rows[b, i] * scratch.inverse[i]
@@ -138,7 +140,9 @@ def _direction(sums: Sums, t: int, state: State, toy: int, scratch: Scratch) -> 
 
 
 @inlined
-def _plan_step(sums: Sums, t: int, state: State, toy: int, low: Floats, high: Floats, scratch: Scratch) -> float:
+def _plan_step(
+    sums: Sums, t: int, state: State, toy: int, low: Floats, high: Floats, scratch: Scratch
+) -> float:
     """Follow the Newton direction, holding each parameter that meets a bound. Returns the predicted gain."""
     x, step, gradient, d = state.x[toy], state.step[toy], state.gradient[toy], scratch.direction
     for i in range(len(x)):

@@ -42,11 +42,15 @@ class Anchors:
     @staticmethod
     def of(ensemble: Ensemble, tilts: Floats, shifts: Floats, reached: Flags | bool = True) -> "Anchors":
         base = np.broadcast_to(ensemble.truth(shifts).means, tilts.shape)
-        return Anchors(tilts, shifts, base, ensemble.tilted(base, tilts), np.broadcast_to(reached, len(tilts)))
+        return Anchors(
+            tilts, shifts, base, ensemble.tilted(base, tilts), np.broadcast_to(reached, len(tilts))
+        )
 
     @staticmethod
     def joined(parts: Sequence["Anchors"]) -> "Anchors":
-        return Anchors(*(np.concatenate(arrays) for arrays in zip(*(vars(p).values() for p in parts), strict=True)))
+        return Anchors(
+            *(np.concatenate(arrays) for arrays in zip(*(vars(p).values() for p in parts), strict=True))
+        )
 
     def take(self, rows: Integers | Flags) -> "Anchors":
         return Anchors(*(array[rows] for array in vars(self).values()))
@@ -89,11 +93,15 @@ def settle(ensemble: Ensemble, linearise: Linearise, tilts: Floats) -> Anchors:
             old = Anchors.of(ensemble, tilts[active], shifts[active])
             asimov = ensemble.experiments(np.where(old.means > 1e-12, old.means, 0), None, old.shifts)
             by_counts, by_scores, rise, reached[active] = linearise(asimov, active)
-            new_tilts, new_shifts, strengths[active] = _step(ensemble, old, by_counts, by_scores, rise, strengths[active])
+            new_tilts, new_shifts, strengths[active] = _step(
+                ensemble, old, by_counts, by_scores, rise, strengths[active]
+            )
             # Half steps end the oscillation that a curved boundary causes.
             share = np.full((len(active), 1), 1.0 if iteration < 4 else 0.5)
             if len(ensemble.priors):
-                share /= np.maximum(np.abs(new_shifts - old.shifts).max(axis=1, keepdims=True) / _LONGEST_SHIFT, 1)
+                share /= np.maximum(
+                    np.abs(new_shifts - old.shifts).max(axis=1, keepdims=True) / _LONGEST_SHIFT, 1
+                )
             for _ in range(8):
                 moved = old.shifts + share * (new_shifts - old.shifts)
                 if (valid := ensemble.truth(moved).valid).all():
@@ -114,7 +122,9 @@ def _step(
     """Tilts and shifts along the gradient, at the strength that takes the linearised statistic to its aim."""
     by_counts = np.where(old.base > 0, by_counts, 0)
     for where, _ in ensemble.totals:  # A constant changes nothing here, but could underflow.
-        by_counts[:, where] -= np.average(by_counts[:, where], axis=1, weights=old.means[:, where], keepdims=True)
+        by_counts[:, where] -= np.average(
+            by_counts[:, where], axis=1, weights=old.means[:, where], keepdims=True
+        )
     by_normals = direction = by_scores if ensemble.redraws_constraints else np.zeros_like(old.shifts)
     if len(ensemble.priors):
         factors = np.where(old.base > 0, old.means / old.base, 1)

@@ -18,7 +18,11 @@ def _rounded(width: float) -> float:
 def given_edges(edges: Sequence[float], threshold: float | None, tolerance: float) -> Floats:
     """A user's edges, in order, with the threshold among them."""
     result = np.sort(edges)
-    return result if threshold is None else np.union1d(result[np.abs(result - threshold) > tolerance], [threshold])
+    return (
+        result
+        if threshold is None
+        else np.union1d(result[np.abs(result - threshold) > tolerance], [threshold])
+    )
 
 
 def edges_from_zero(threshold: float | None, highest: float) -> Floats:
@@ -38,10 +42,15 @@ def edges_around(sample: Floats, threshold: float | None) -> Floats:
     spread = (high - low) or abs(high) or 1.0
     positive, negative, whole = low >= 0, high <= 0, bool((sample == sample.round()).all())
     low, high = low - spread / 4, high + spread / 2
-    low, high = max(low, 0) if positive else low, min(high, 1.0 * whole) if negative and not positive else high
+    low, high = (
+        max(low, 0) if positive else low,
+        min(high, 1.0 * whole) if negative and not positive else high,
+    )
     if threshold is not None:
         low, high = min(low, threshold), max(high, threshold + (threshold - low) / 6)
     width = _rounded((high - low) / _BINS)
     width = math.ceil(width) if whole else width
     origin = threshold or 0.0
-    return origin + width * np.arange(math.floor((low - origin) / width), math.ceil((high - origin) / width) + 2, dtype=float)
+    return origin + width * np.arange(
+        math.floor((low - origin) / width), math.ceil((high - origin) / width) + 2, dtype=float
+    )

@@ -17,7 +17,11 @@ _BOUND_SIGMAS = float(special.ndtri(BOUND_CONFIDENCE))
 
 
 def check(value: float, limit: float, *, at_least: bool = False) -> dict[str, Any]:
-    return {"value": float(value), "limit": limit, "passed": bool(value >= limit if at_least else value <= limit)}
+    return {
+        "value": float(value),
+        "limit": limit,
+        "passed": bool(value >= limit if at_least else value <= limit),
+    }
 
 
 def weight_checks(tally: Tally) -> Checks:
@@ -89,7 +93,9 @@ class Estimate:
         if self.method == "splitting":
             candidates.append(self.tally.probability(FLAGGED))
         p = self.tally.probability()[0]
-        return min((t + _BOUND_SIGMAS * e for t, e in candidates if t > p * (1 + 1e-9) and e < 0.3 * t), default=1.0)
+        return min(
+            (t + _BOUND_SIGMAS * e for t, e in candidates if t > p * (1 + 1e-9) and e < 0.3 * t), default=1.0
+        )
 
     def other_side(self) -> tuple[float, float]:
         """The probability of the other tail, ties included, and its error."""
@@ -108,7 +114,9 @@ class Estimate:
             above *= below / np.maximum(np.hypot(below, above), 1e-300)
         order = slice(None, None, sign)
         arrays = (bins, errors, np.minimum(tails, 1), tail_errors)
-        return Distribution(sign * edges[order] + 0.0, *(a[order].copy() for a in arrays), toys=self.tally.toys)  # type: ignore[misc]
+        return Distribution(
+            sign * edges[order] + 0.0, *(a[order].copy() for a in arrays), toys=self.tally.toys
+        )  # type: ignore[misc]
 
 
 def _summing_to(total: float, bins: Floats, errors: Floats) -> Floats:

@@ -177,7 +177,9 @@ def p_value_keys(p: float, error: float, *, bound: bool = False) -> dict[str, An
     """The keys of a `Summary` that follow from p."""
     p = min(p, 1.0)
     z = significance(p)
-    z_error = None if z is None or bound else error / p * math.sqrt(2 * math.pi) * math.exp(z * z / 2 + math.log(p))
+    z_error = (
+        None if z is None or bound else error / p * math.sqrt(2 * math.pi) * math.exp(z * z / 2 + math.log(p))
+    )
     return {"p": p, "p_error": p if bound else error, "p_is_bound": bound, "z": z, "z_error": z_error}
 
 

@@ -26,7 +26,9 @@ def parameter_table(problem: Problem) -> dict[str, dict[str, Any]]:
     with np.errstate(all="ignore"):
         pulls[constraints.gaussian] = constraints.scores(best[None])[0]
         counts = constraints.observed_counts
-        pulls[constraints.gamma] = (constraints.side_means(best[None])[0] - counts) / np.sqrt(np.maximum(counts, 1))
+        pulls[constraints.gamma] = (constraints.side_means(best[None])[0] - counts) / np.sqrt(
+            np.maximum(counts, 1)
+        )
     margin = np.where(np.isfinite(sigmas), 1e-3 * sigmas, 1e-9 * np.abs(best))
     at_bound = np.minimum(best - model.low, model.high - best) <= margin
     order = sorted(np.flatnonzero(model.free), key=lambda i: model.names[i] not in problem.question.null)

@@ -27,7 +27,9 @@ _TOLERANCE = 1e-3
 
 
 def is_guided(trial: Trial) -> bool:
-    return isinstance(trial.statistic, Linear) or (isinstance(trial.statistic, LikelihoodRatio) and trial.sign > 0)
+    return isinstance(trial.statistic, Linear) or (
+        isinstance(trial.statistic, LikelihoodRatio) and trial.sign > 0
+    )
 
 
 def find_anchors(trial: Trial) -> Anchors:
@@ -38,7 +40,9 @@ def find_anchors(trial: Trial) -> Anchors:
     assert isinstance(statistic, LikelihoodRatio)
     faces = [(column, side) for column in statistic.strengths for side in statistic.sides(column)]
     most = max(min(_MOST_ANCHORS, _MOST_VALUES // len(ensemble.means)), 200) // max(len(faces), 1)
-    return Anchors.joined([_Face(ensemble, statistic, trial.threshold, *face).anchors(most) for face in faces])
+    return Anchors.joined(
+        [_Face(ensemble, statistic, trial.threshold, *face).anchors(most) for face in faces]
+    )
 
 
 def anchors_at_fits(trial: Trial, fitted: Floats) -> Anchors:
@@ -55,10 +59,14 @@ def at_points(ensemble: Ensemble, theta: Floats) -> Anchors:
     shifts = np.zeros((len(theta), ensemble.normals))
     if ensemble.redraws_constraints:
         shifts = ensemble.model.constraints.scores(theta) - ensemble.scores
-    return Anchors.of(ensemble, log_ratio(ensemble.means_at(theta), ensemble.means_at(ensemble.theta[None])), shifts)
+    return Anchors.of(
+        ensemble, log_ratio(ensemble.means_at(theta), ensemble.means_at(ensemble.theta[None])), shifts
+    )
 
 
-def point_with_asimov_q(twin: Model, statistic: LikelihoodRatio, origins: Floats, directions: Floats, q: float) -> Floats:
+def point_with_asimov_q(
+    twin: Model, statistic: LikelihoodRatio, origins: Floats, directions: Floats, q: float
+) -> Floats:
     """The point on each ray whose Asimov data give this q against the null."""
     null = Likelihood(twin, statistic.null_free, statistic.bounds)
 
@@ -85,7 +93,12 @@ class _RatioGradient:
     """Linearises q with some parameters `held` where each anchor starts."""
 
     def __init__(
-        self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, held: Sequence[int] | Integers, bounds: geometry.Bounds
+        self,
+        ensemble: Ensemble,
+        statistic: LikelihoodRatio,
+        q: float,
+        held: Sequence[int] | Integers,
+        bounds: geometry.Bounds,
     ) -> None:
         self.ensemble, self.statistic, self.root = ensemble, statistic, np.sqrt(max(q, 0.25))
         free = statistic.free.copy()
@@ -117,16 +130,22 @@ class _Face:
     They form a cube: the relative moves of the other tested parameters, and the searched parameters.
     """
 
-    def __init__(self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, column: int, side: float) -> None:
+    def __init__(
+        self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, column: int, side: float
+    ) -> None:
         self.twin, self.statistic, self.column, self.side = ensemble.twin, statistic, column, side
         self.others = statistic.strengths[statistic.strengths != column]
         low, high = statistic.bounds[0].copy(), statistic.bounds[1].copy()
         (low if side > 0 else high)[column] = statistic.theta[column]
-        self.gradient = _RatioGradient(ensemble, statistic, q, [*self.others, *statistic.searched], (low, high))
+        self.gradient = _RatioGradient(
+            ensemble, statistic, q, [*self.others, *statistic.searched], (low, high)
+        )
         self.least = np.inf
 
     def anchors(self, most: int) -> Anchors:
-        return self._at(cover(self._embed, len(self.others) + len(self.statistic.searched), _SPACING, most)[0])
+        return self._at(
+            cover(self._embed, len(self.others) + len(self.statistic.searched), _SPACING, most)[0]
+        )
 
     def _embed(self, units: Floats) -> Floats:
         anchors = self._at(units)
@@ -137,11 +156,15 @@ class _Face:
     def _at(self, units: Floats) -> Anchors:
         statistic, searched, root = self.statistic, self.statistic.searched, self.gradient.root
         low, high = statistic.box[0][searched], statistic.box[1][searched]
-        origins = geometry.varied(statistic.theta, searched, low + units[:, len(self.others) :] * (high - low))
+        origins = geometry.varied(
+            statistic.theta, searched, low + units[:, len(self.others) :] * (high - low)
+        )
         directions = np.zeros_like(origins)
         directions[:, self.column] = self.side
         if not self.others.size:
-            return self.gradient.settled(geometry.at_distance(self.twin, origins, directions, statistic.bounds, root))
+            return self.gradient.settled(
+                geometry.at_distance(self.twin, origins, directions, statistic.bounds, root)
+            )
         for unit, other in zip(units.T, self.others, strict=False):
             sides = [0.0, *statistic.sides(other)]
             directions[:, other] = min(sides) + unit * np.ptp(sides)

@@ -75,7 +75,9 @@ class Problem:
         hypotheses = [question.null] + ([] if question.alternative is None else [question.alternative])
         self.cells = cut_into_cells(model, np.array([model.point(h) for h in hypotheses]))
         self.null = self.fitted(question.null, "null")
-        self.alternative = None if question.alternative is None else self.fitted(question.alternative, "alternative")
+        self.alternative = (
+            None if question.alternative is None else self.fitted(question.alternative, "alternative")
+        )
         self._best: Floats | None = None
         self.statistic, self.observed = self._statistic(), question.observed
         if self.data is not None:
@@ -119,9 +121,13 @@ class Problem:
             null=spectra(null),
             alternative=None if alternative is None else spectra(alternative),
             point=dict(question.point),
-            parameters=dict(zip(twin.names, (null if alternative is None else alternative).tolist(), strict=True)),
+            parameters=dict(
+                zip(twin.names, (null if alternative is None else alternative).tolist(), strict=True)
+            ),
         )
-        return make_statistic(question.statistic, self.cells, self.context, question.null, self.null, (null, alternative))
+        return make_statistic(
+            question.statistic, self.cells, self.context, question.null, self.null, (null, alternative)
+        )
 
     def _measure(self) -> None:
         assert self.data is not None
@@ -147,11 +153,17 @@ class Problem:
         if self._best is not None:
             return self._best
         if self.fits_data:
-            return self.fitted({}, "best") if (self.model.free & self.model.mask(self.question.null)).any() else self.null
+            return (
+                self.fitted({}, "best")
+                if (self.model.free & self.model.mask(self.question.null)).any()
+                else self.null
+            )
         if not isinstance(statistic, LikelihoodRatio) or self.observed is None:
             return None
         origin = self.null[None]
-        points = point_with_asimov_q(twin, statistic, origin, statistic.steps(twin, origin), max(self.observed, 1e-9))
+        points = point_with_asimov_q(
+            twin, statistic, origin, statistic.steps(twin, origin), max(self.observed, 1e-9)
+        )
         return np.asarray(points[0])
 
     def ensemble(self, *, alternative: bool = False, kind: str | None = None) -> Ensemble:

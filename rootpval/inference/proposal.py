@@ -25,7 +25,9 @@ def _usable(anchors: Anchors) -> Anchors:
 
 
 def single(ensemble: Ensemble, anchor: Anchors) -> Mixture:
-    return Mixture(Components(ensemble, anchor.tilts, anchor.shifts), np.ones(1), np.zeros(1, dtype=np.int64), 0)
+    return Mixture(
+        Components(ensemble, anchor.tilts, anchor.shifts), np.ones(1), np.zeros(1, dtype=np.int64), 0
+    )
 
 
 def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mixture:
@@ -38,7 +40,9 @@ def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mi
 
     def surprise(factors: Floats) -> Floats:
         scale = factors[..., None]
-        return divergence(anchors.base, ensemble.tilted(anchors.base, scale * anchors.tilts), scale * anchors.shifts)
+        return divergence(
+            anchors.base, ensemble.tilted(anchors.base, scale * anchors.tilts), scale * anchors.shifts
+        )
 
     start = heights * np.ones(len(shares))
     most = np.minimum(3 * start, 650 / np.maximum(np.abs(anchors.tilts).max(axis=1), 1e-9))
@@ -60,7 +64,9 @@ def _shares(ensemble: Ensemble, anchors: Anchors) -> Floats:
 
     A tenth is spread more evenly, for parts of the tail that are larger than their anchors suggest.
     """
-    ratios = Components(ensemble, anchors.tilts, anchors.shifts).log_ratios(anchors.means, anchors.shifts, anchors.base)
+    ratios = Components(ensemble, anchors.tilts, anchors.shifts).log_ratios(
+        anchors.means, anchors.shifts, anchors.base
+    )
     peaks = ratios.max(axis=1)
     kernel, log_shares = np.exp(np.maximum(ratios - peaks[:, None], -100)), -peaks
     for _ in range(12 * (len(peaks) > 1)):
@@ -80,4 +86,6 @@ def learn_thinning(rows: Floats, threshold: float) -> Thinning | None:
     curve = np.polynomial.Polynomial.fit(offsets, near[:, LOG_WEIGHT], 2)
     scatter = float(np.std(near[:, LOG_WEIGHT] - curve(offsets), ddof=3))
     # Rounding hides the last digits of the linear algebra, which can differ between machines.
-    return Thinning(round(float(curve(0)), 4), round(1.25 * scatter + 0.05, 4)) if curve.deriv()(0) < 0 else None
+    return (
+        Thinning(round(float(curve(0)), 4), round(1.25 * scatter + 0.05, 4)) if curve.deriv()(0) < 0 else None
+    )

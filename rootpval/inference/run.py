@@ -11,7 +11,14 @@ from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_fast
 from rootpval.inference import edges as binning
 from rootpval.inference.estimate import Estimate
-from rootpval.inference.findings import Findings, Summary, ToyRows, p_value_keys, plain_upper_bound, significance
+from rootpval.inference.findings import (
+    Findings,
+    Summary,
+    ToyRows,
+    p_value_keys,
+    plain_upper_bound,
+    significance,
+)
 from rootpval.inference.fit_report import asymptotic_keys, parameter_table, spectra
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
@@ -69,7 +76,9 @@ def run_test(problem: Problem, options: Options, runner: Runner) -> Findings:
         parameters=parameter_table(problem),
         point=dict(question.point),
     )
-    y_alternative, y_fixed = (e and e.distribution(trial.edges, None, trial.sign) for e in (alternative, fixed))
+    y_alternative, y_fixed = (
+        e and e.distribution(trial.edges, None, trial.sign) for e in (alternative, fixed)
+    )
     free = {problem.model.names[i]: int(i) for i in np.flatnonzero(problem.model.free)}
     rows = toy_rows(null.tally, trial.sign, free if problem.statistic.likelihoods else {})
     y_null = null.distribution(trial.edges, trial.threshold, trial.sign)
@@ -87,13 +96,18 @@ def make_trial(problem: Problem, options: Options) -> tuple[Trial, int]:
     # Without priors there is no draw to share.
     toys_per_draw = options.toys_per_draw if len(ensemble.priors) else 1
     if toys_per_draw > 1 and toys_per_draw * (len(ensemble.means) + ensemble.events) > MAX_VALUES_PER_DRAW:
-        raise InputError(f"toys_per_draw times the bins or events of a toy is above the limit of {MAX_VALUES_PER_DRAW:,}.")
+        raise InputError(
+            f"toys_per_draw times the bins or events of a toy is above the limit of {MAX_VALUES_PER_DRAW:,}."
+        )
     if options.toys is not None and options.toys <= toys_per_draw:
         raise InputError(f"An error needs at least two independent draws, so more than {toys_per_draw} toys.")
     surveyed = [] if problem.alternative is None else [problem.ensemble(alternative=True)]
     if options.y_edges is not None:
         tolerance = 2 * float(statistic.tolerance(threshold or 0))
-        edges, surveyed = binning.given_edges([sign * edge for edge in options.y_edges], threshold, tolerance), []
+        edges, surveyed = (
+            binning.given_edges([sign * edge for edge in options.y_edges], threshold, tolerance),
+            [],
+        )
     elif isinstance(statistic, LikelihoodRatio) and sign > 0:
         sample = _survey(problem, surveyed)
         edges = binning.edges_from_zero(threshold, 1.3 * sample[np.isfinite(sample)].max(initial=14))
@@ -113,7 +127,9 @@ def _survey(problem: Problem, ensembles: list[Ensemble]) -> Floats:
     return np.concatenate(samples)
 
 
-def null_keys(null: Estimate, threshold: float | None, options: Options, *, several_parts: bool = False) -> dict[str, Any]:
+def null_keys(
+    null: Estimate, threshold: float | None, options: Options, *, several_parts: bool = False
+) -> dict[str, Any]:
     """The keys of a `Summary` that describe the toys of the null."""
     tally, warnings = null.tally, list[str]()
     keys: dict[str, Any] = {
@@ -129,25 +145,42 @@ def null_keys(null: Estimate, threshold: float | None, options: Options, *, seve
     if threshold is None:
         return keys
     p, error, bound = null.p_value()
-    effective = max(1 - tally.probability()[0], 0) / tally.relative_error**2 if tally.relative_error else tally.toys
+    effective = (
+        max(1 - tally.probability()[0], 0) / tally.relative_error**2 if tally.relative_error else tally.toys
+    )
     keys |= {"tail_toys": tally.tail_toys, "effective_toys": effective}
     if several_parts and not null.complete:
-        warnings.append("Toys from one best fit miss other parts of this tail, so their sum is less than the p-value.")
+        warnings.append(
+            "Toys from one best fit miss other parts of this tail, so their sum is less than the p-value."
+        )
         return keys | dict(zip(("p_partial", "p_partial_error"), tally.probability(), strict=True))
     if bound and not tally.tail_toys:
         warnings.append("No toy reached the observed value, so p is an upper bound.")
     elif bound:
-        cause = f"the check of {', '.join(null.failed_checks)} failed" if null.failed_checks else "too many fits failed"
-        warnings.append(f"p is an upper bound, because {cause if p > 1e-299 else 'it is too small to write'}.")
+        cause = (
+            f"the check of {', '.join(null.failed_checks)} failed"
+            if null.failed_checks
+            else "too many fits failed"
+        )
+        warnings.append(
+            f"p is an upper bound, because {cause if p > 1e-299 else 'it is too small to write'}."
+        )
     elif options.toys is None and error > 1.05 * options.precision * p:
-        warnings.append("The error is above the precision asked for, because of the work limit or failed fits.")
+        warnings.append(
+            "The error is above the precision asked for, because of the work limit or failed fits."
+        )
     return keys | p_value_keys(p, error, bound=bound)
 
 
 def toy_rows(tally: Tally, sign: int, columns: dict[str, int]) -> ToyRows:
     rows = tally.rows
     parameters = {name: rows[:, PARAMETERS + column].copy() for name, column in columns.items()}
-    return ToyRows(sign * rows[:, Y], rows[:, LOG_WEIGHT] - math.log(tally.units), rows[:, STATUS].astype(np.int64), parameters)
+    return ToyRows(
+        sign * rows[:, Y],
+        rows[:, LOG_WEIGHT] - math.log(tally.units),
+        rows[:, STATUS].astype(np.int64),
+        parameters,
+    )
 
 
 def _local(problem: Problem, trial: Trial, options: Options, runner: Runner) -> Estimate:
@@ -192,7 +225,9 @@ def alternative_keys(null: Estimate, alternative: Estimate, warnings: list[str])
     (short, error), (background, background_error) = alternative.other_side(), null.other_side()
     if not short:
         short = error = plain_upper_bound(alternative.tally.units)
-        warnings.append("No toy of the alternative fell short of the observed value, so p_alternative and cls are upper bounds.")
+        warnings.append(
+            "No toy of the alternative fell short of the observed value, so p_alternative and cls are upper bounds."
+        )
     keys = {"p_alternative": short, "p_alternative_error": error}
     if background > 0:
         cls = short / background

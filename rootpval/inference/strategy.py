@@ -44,8 +44,12 @@ def estimate_tail(trial: Trial, options: Options, runner: Runner, best_fit: Floa
         if not trial.statistic.likelihoods:
             return estimate
         if estimate.tally.audit <= AUDIT_LIMIT:
-            return replace(estimate, checks={**estimate.checks, "audit": check(estimate.tally.audit, AUDIT_LIMIT)})
-        logger.warning("Minuit improved a fast fit by %.3g, so every toy now goes through it.", estimate.tally.audit)
+            return replace(
+                estimate, checks={**estimate.checks, "audit": check(estimate.tally.audit, AUDIT_LIMIT)}
+            )
+        logger.warning(
+            "Minuit improved a fast fit by %.3g, so every toy now goes through it.", estimate.tally.audit
+        )
         spent = estimate.evaluations
     trial = replace(trial, statistic=trial.statistic.fitted_by(fit_slow), audited=False)
     estimate = _Strategy(trial, options, runner, best_fit).run()
@@ -67,7 +71,9 @@ class _Strategy:
         trial, method = self.trial, self.options.method
         if trial.threshold is None:
             if method not in ("auto", "plain") or self.options.proposal != "auto":
-                raise InputError("Weighted toys aim at a value of the statistic, so they need data or `observed`.")
+                raise InputError(
+                    "Weighted toys aim at a value of the statistic, so they need data or `observed`."
+                )
             return self._plain("there is no observed value")
         if self.options.proposal == "best_fit":
             return self._from_best_fit()
@@ -78,7 +84,9 @@ class _Strategy:
         if guides.is_guided(trial):
             return self._guided()
         if method == "importance":
-            raise InputError("This tail has no likelihood to guide importance sampling. Use the method splitting or auto.")
+            raise InputError(
+                "This tail has no likelihood to guide importance sampling. Use the method splitting or auto."
+            )
         return self._unguided("the statistic has no likelihood to guide weighted toys")
 
     def _draws(self, toys: float) -> int:
@@ -124,25 +132,45 @@ class _Strategy:
         per_chain = (len(levels.values) + 1) * CHAIN_LENGTH * _FEWEST_REPLICAS
         wanted = max(0.07 * (len(levels.values) + 1) / self.precision**2, 60) if levels.reached else 60
         affordable = (self.options.toys or 0.9 * left) / per_chain
-        chains = int(max(min(affordable if self.options.toys else wanted, affordable, most_chains(trial)), 10))
+        chains = int(
+            max(min(affordable if self.options.toys else wanted, affordable, most_chains(trial)), 10)
+        )
         sampler = Splitting(trial, levels, chains)
         if self.options.toys is not None:
-            tally = draw(sampler, self.runner, max(int(_FEWEST_REPLICAS * affordable / chains), 20), "splitting")
+            tally = draw(
+                sampler, self.runner, max(int(_FEWEST_REPLICAS * affordable / chains), 20), "splitting"
+            )
         else:
             tally = draw_until_precise(
-                sampler, self.runner, _FEWEST_REPLICAS, self.precision, 0.9 * left, "splitting", lambda t: not t.tail_toys
+                sampler,
+                self.runner,
+                _FEWEST_REPLICAS,
+                self.precision,
+                0.9 * left,
+                "splitting",
+                lambda t: not t.tail_toys,
             )
         return Estimate(tally, "splitting", reason, checks=weight_checks(tally))
 
     def _from_best_fit(self) -> Estimate:
-        if self.best_fit is None or not guides.is_guided(self.trial) or self.options.method not in ("auto", "importance"):
-            raise InputError("The proposal best_fit is importance sampling of the right tail of likelihood_ratio.")
+        if (
+            self.best_fit is None
+            or not guides.is_guided(self.trial)
+            or self.options.method not in ("auto", "importance")
+        ):
+            raise InputError(
+                "The proposal best_fit is importance sampling of the right tail of likelihood_ratio."
+            )
         ensemble = self.trial.ensemble
         share, share_error = ensemble.valid_share(self.runner.rng())
-        sampler = Importance(self.trial, proposal.single(ensemble, guides.at_points(ensemble, self.best_fit[None])), share)
+        sampler = Importance(
+            self.trial, proposal.single(ensemble, guides.at_points(ensemble, self.best_fit[None])), share
+        )
         tally = self._produce(sampler, 4 / self.precision**2, "weighted toys", 3000)
         reason = "toys from the best fit were asked for"
-        return Estimate(tally, "importance", reason, checks=weight_checks(tally), complete=False, scale_error=share_error)
+        return Estimate(
+            tally, "importance", reason, checks=weight_checks(tally), complete=False, scale_error=share_error
+        )
 
     def _guided(self) -> Estimate:
         trial, free_choice = self.trial, self.options.method == "auto"
@@ -157,7 +185,11 @@ class _Strategy:
             rows = estimate.tally.rows[estimate.tally.rows[:, Y] >= trial.binning.tail]
             repairable = repairs < _REPAIRS and isinstance(trial.statistic, LikelihoodRatio) and len(rows)
             too_few = self.options.toys is not None and self.options.toys < 20 * proposal.depth(anchors)
-            if too_few or self.spent + estimate.tally.evaluations >= self.limit or not (repairable or free_choice):
+            if (
+                too_few
+                or self.spent + estimate.tally.evaluations >= self.limit
+                or not (repairable or free_choice)
+            ):
                 return estimate
             logger.info("%s", failure)
             self.spent += estimate.tally.evaluations
@@ -185,8 +217,12 @@ class _Strategy:
         toys = 0.8 * min(variance, 3 * z) * trial.toys_per_draw / self.precision**2
         tally = self._produce(sampler, max(toys, 300), "weighted toys", worst_variance)
         checks = weight_checks(tally) | ladder_checks(tally, float(mixture.shares[0]))
-        checks["variance_per_toy"] = check(tally.units * min(tally.relative_error, 1) ** 2, round(worst_variance))
+        checks["variance_per_toy"] = check(
+            tally.units * min(tally.relative_error, 1) ** 2, round(worst_variance)
+        )
         parts = mixture.rung_starts[2] - mixture.rung_starts[1]
-        reason = f"the tail is {z:.1f} sigma away, and the model shows the way (components aimed at it: {parts:,}"
+        reason = (
+            f"the tail is {z:.1f} sigma away, and the model shows the way (components aimed at it: {parts:,}"
+        )
         reason += f"; repairs: {repairs})" if repairs else ")"
         return Estimate(tally, "importance", reason, checks=checks, scale_error=share_error)

@@ -24,7 +24,9 @@ def check_widths(model: Model, free: Flags) -> None:
         names = sorted(width.names & model.index.keys())
         if not free[model.mask(names)].any():
             continue
-        choices = [{low[i], high[i], np.clip(0, low[i], high[i])} for i in map(model.index.__getitem__, names)]
+        choices = [
+            {low[i], high[i], np.clip(0, low[i], high[i])} for i in map(model.index.__getitem__, names)
+        ]
         corners = np.array(list(itertools.islice(itertools.product(*choices), _MOST_CORNERS)))
         with np.errstate(all="ignore"):
             values = width.evaluate({"x": channel.edges.mean(), **dict(zip(names, corners.T, strict=True))})
@@ -56,7 +58,9 @@ def check_data(cells: Cells, theta: Floats, data: Experiments, hypothesis: str) 
     """Events where a hypothesis expects none would have an infinite significance."""
     model, advice = cells.model, "Add the missing background, or change the bins or the range."
     if (bad := np.flatnonzero((model.expected(theta[None])[0] <= 0) & (data.counts[0] > 0))).size:
-        raise InputError(f"The data have events in {_place(cells, bad[0])}, where the {hypothesis} expects none. {advice}")
+        raise InputError(
+            f"The data have events in {_place(cells, bad[0])}, where the {hypothesis} expects none. {advice}"
+        )
     for i, (channel, events) in enumerate(zip(model.unbinned, data.events, strict=True)):
         x = events.values[0]
         if x.size and (bad := np.flatnonzero(~(model.density(i, theta[None], x)[0] > 0))).size:

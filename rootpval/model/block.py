@@ -18,7 +18,11 @@ from rootpval.model.shapes import Integrator, Shape, Values
 # Code 4's polynomial meets the exponentials at +1 and -1 in value, slope and curvature.
 _POWERS = np.arange(1, 7)
 _MATCHING = np.linalg.inv(
-    [factor * sign ** (_POWERS - order) for order, factor in enumerate([1, _POWERS, _POWERS * (_POWERS - 1)]) for sign in (1.0, -1.0)]
+    [
+        factor * sign ** (_POWERS - order)
+        for order, factor in enumerate([1, _POWERS, _POWERS * (_POWERS - 1)])
+        for sign in (1.0, -1.0)
+    ]
 )
 
 
@@ -64,7 +68,11 @@ class Block:
     """
 
     def __init__(
-        self, channels: Sequence[Channel], index: Mapping[str, int], constants: Mapping[str, float], references: Values
+        self,
+        channels: Sequence[Channel],
+        index: Mapping[str, int],
+        constants: Mapping[str, float],
+        references: Values,
     ) -> None:
         self.binned, self.index, self.constants = channels[0].binned, index, constants
         self.entries: list[_Entry] = []
@@ -85,7 +93,20 @@ class Block:
             for sample in channel.samples:
                 entry = self._entry(sample, channel.edges, references)
                 row = self._pooled_row(entry.static) if self.binned and entry.static is not None else 0
-                samples.append([self.bins, bins * self.binned, 0, row, work, 0, len(norms), len(morphs), 0, len(bin_factors)])
+                samples.append(
+                    [
+                        self.bins,
+                        bins * self.binned,
+                        0,
+                        row,
+                        work,
+                        0,
+                        len(norms),
+                        len(morphs),
+                        0,
+                        len(bin_factors),
+                    ]
+                )
                 work += bins
                 self.entries.append(entry)
                 scales.append(self._add_factors(entry))
@@ -148,8 +169,12 @@ class Block:
         for systematic in entry.sample.shape_systematics:
             shapes = (systematic.up, entry.sample.shape, systematic.down)
             if entry.static is None:
-                raise InputError(f"Sample {entry.sample.name!r} has varied templates, so its own cannot depend on parameters.")
-            up, down = (np.ravel(shape.integrator(edges, references)(self.constants)) for shape in shapes[::2])
+                raise InputError(
+                    f"Sample {entry.sample.name!r} has varied templates, so its own cannot depend on parameters."
+                )
+            up, down = (
+                np.ravel(shape.integrator(edges, references)(self.constants)) for shape in shapes[::2]
+            )
             odd, even = (up - down) / 2, (up + down) / 2 - entry.static
             if self.binned and not (odd.any() or even.any()):
                 continue
@@ -201,7 +226,10 @@ class Layout:
                     factors.append(len(self._factor_slots))
                     self._factor_slots.append(moving)
         samples[-1, [rate_kernels.FACTORS, rate_kernels.DERIVATIVES]] = len(factors), len(derivatives)
-        self._inputs = [(name, block.index[name], int(slots[block.index[name]])) for name in names - block.constants.keys()]
+        self._inputs = [
+            (name, block.index[name], int(slots[block.index[name]]))
+            for name in names - block.constants.keys()
+        ]
         self.tables = block.tables._replace(
             samples=samples,
             factors=_table(factors),

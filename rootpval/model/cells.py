@@ -40,7 +40,9 @@ class Cells:
         return _slopes(self.model.density(channel, theta, _nodes(self.meshes[channel])))
 
 
-def cut_into_cells(model: Model, points: Floats, coarser: Cells | None = None, fineness: float = 1.0) -> Cells:
+def cut_into_cells(
+    model: Model, points: Floats, coarser: Cells | None = None, fineness: float = 1.0
+) -> Cells:
     """Cells that are right for toys from `points`, and resolve the peaks that a fit might put anywhere.
 
     `fineness` divides their size. `coarser` is refined, and returned if it needs no change.
@@ -63,7 +65,9 @@ def _shapes(channel: Channel) -> Iterator[Shape]:
 def _first_mesh(channel: Channel) -> Floats:
     low, high = channel.edges
     breaks = np.concatenate([shape.breaks for shape in _shapes(channel)])
-    inner = np.union1d(np.linspace(low, high, _FIRST_CELLS + 1), breaks[(breaks > low) & (breaks < high)])[1:-1]
+    inner = np.union1d(np.linspace(low, high, _FIRST_CELLS + 1), breaks[(breaks > low) & (breaks < high)])[
+        1:-1
+    ]
     apart = (np.diff(inner, prepend=low) > 1e-9 * (high - low)) & (high - inner > 1e-9 * (high - low))
     return np.concatenate([[low], inner[apart], [high]])
 
@@ -81,7 +85,9 @@ def _slopes(densities: Floats) -> Floats:
 def _refined(model: Model, channel: int, mesh: Floats, points: Floats, fineness: float) -> Floats:
     rng, shapes = np.random.default_rng(0), list(_shapes(model.unbinned[channel]))
     # Priors move the generating point, so their draws count as generating points too.
-    drawn = model.priors.drawn(points[0], 2 * rng.normal(size=(16 * bool(len(model.priors)), len(model.priors))))
+    drawn = model.priors.drawn(
+        points[0], 2 * rng.normal(size=(16 * bool(len(model.priors)), len(model.priors)))
+    )
     needed = np.vstack([points, np.clip(drawn, model.low, model.high)])
     for _ in range(12):
         optional = rng.uniform(*model.plausible, (48 * (len(mesh) < _MOST_OPTIONAL_CELLS), len(model.names)))

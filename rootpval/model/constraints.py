@@ -118,7 +118,9 @@ class Constraints:
         ratio = np.where(counts > 0, counts / means, 0)
         moving = slots[self.gamma] >= 0
         gradient[:, slots[self.gamma[moving]]] += (self.tau * (1 - ratio))[:, moving]
-        diagonal[:, slots[self.gamma[moving]]] += np.where(counts > 0, self.tau**2 * ratio / means, 0)[:, moving]
+        diagonal[:, slots[self.gamma[moving]]] += np.where(counts > 0, self.tau**2 * ratio / means, 0)[
+            :, moving
+        ]
 
 
 def support(parameter: Parameter) -> tuple[float, float]:

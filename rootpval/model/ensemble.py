@@ -65,7 +65,9 @@ class Ensemble:
         self.redraws_constraints = kind == "frequentist"
         self.normals = len(self.model.constraints.gaussian) if self.redraws_constraints else len(self.priors)
         self.means = self.means_at(self.priors.drawn(theta, np.zeros((1, len(self.priors)))))[0]
-        self.totals = [(self.twin.bins[c.name], c.events) for c in self.model.channels if c.events is not None]
+        self.totals = [
+            (self.twin.bins[c.name], c.events) for c in self.model.channels if c.events is not None
+        ]
         self.poisson = np.ones(len(self.means), dtype=bool)
         for where, _ in self.totals:
             self.poisson[where] = False
@@ -109,7 +111,9 @@ class Ensemble:
             new = self.truth(rng.standard_normal((len(again), self.normals)))
             for old, fresh in zip(vars(truth).values(), vars(new).values(), strict=True):
                 old[again] = fresh
-        raise InputError("Nearly every draw from the priors gives a negative rate or leaves a parameter's range.")
+        raise InputError(
+            "Nearly every draw from the priors gives a negative rate or leaves a parameter's range."
+        )
 
     def valid_share(self, rng: np.random.Generator) -> tuple[float, float]:
         """The share of the untruncated priors that is valid, and its relative error."""
@@ -127,7 +131,9 @@ class Ensemble:
             tilted[..., where] *= events / tilted[..., where].sum(axis=-1, keepdims=True)
         return tilted
 
-    def draw(self, rng: np.random.Generator, truth: Truth, tilts: Floats | None = None) -> tuple[Experiments, Floats]:
+    def draw(
+        self, rng: np.random.Generator, truth: Truth, tilts: Floats | None = None
+    ) -> tuple[Experiments, Floats]:
         """A toy for each row of `truth`, and its counts."""
         toys, means = len(truth.normals), truth.means if tilts is None else self.tilted(truth.means, tilts)
         counts, events = np.empty((toys, len(self.means))), []
@@ -138,7 +144,9 @@ class Ensemble:
             total = means[:, where].sum(axis=1)
             sizes = rng.poisson(total, toys) if channel.events is None else np.full(toys, channel.events)
             values = rng.random((toys, sizes.max(initial=0)))
-            counts[:, where] = place_events(values, sizes, self.cells.meshes[i], means[:, where], self.slopes(i, truth))
+            counts[:, where] = place_events(
+                values, sizes, self.cells.meshes[i], means[:, where], self.slopes(i, truth)
+            )
             events.append(Events(values, sizes))
         counts[:, self.twin.bin_count :] = draw_counts(rng, means[:, self.twin.bin_count :], None, toys)
         return self.experiments(counts, events, truth.normals), counts

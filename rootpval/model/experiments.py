@@ -68,5 +68,7 @@ class Experiments:
     def unpacked(packed: Floats) -> "Experiments":
         start = 1 + int(packed[0])
         ends = np.cumsum(packed[1:start]).astype(int)
-        counts, scores, side_counts, *events = (part[None].copy() for part in np.split(packed[start:], ends[:-1]))
+        counts, scores, side_counts, *events = (
+            part[None].copy() for part in np.split(packed[start:], ends[:-1])
+        )
         return Experiments(counts, [Events(x, np.array([x.size])) for x in events], scores, side_counts)

@@ -38,7 +38,12 @@ class Likelihood:
     """
 
     def __init__(
-        self, model: "Model", free: Flags, bounds: tuple[Floats, Floats] | None = None, *, profile: bool = True
+        self,
+        model: "Model",
+        free: Flags,
+        bounds: tuple[Floats, Floats] | None = None,
+        *,
+        profile: bool = True,
     ) -> None:
         self.model = model
         self.low, self.high = bounds or (model.low, model.high)
@@ -52,10 +57,16 @@ class Likelihood:
         self.layouts = [Layout(block, self.slots, profiled) for block in model.blocks]
         constraints = model.constraints
         # With far more parameters than bins, steps are cheaper to solve in the space of bins.
-        self.in_bin_space = len(self.free) > 2 * model.bin_count + 8 and not (model.unbinned or constraints.correlated)
+        self.in_bin_space = len(self.free) > 2 * model.bin_count + 8 and not (
+            model.unbinned or constraints.correlated
+        )
         columns, centres, widths = np.full(len(free), -1), np.zeros(len(free)), np.ones(len(free))
         plain, owners = constraints.plain, constraints.gaussian[constraints.plain]
-        columns[owners], centres[owners], widths[owners] = plain, constraints.centres[plain], constraints.widths[plain]
+        columns[owners], centres[owners], widths[owners] = (
+            plain,
+            constraints.centres[plain],
+            constraints.widths[plain],
+        )
         self.parabolas = Parabolas(columns, centres, widths, self.low, self.high, _NO_ROWS)
 
     def batch_size(self, experiments: Experiments) -> int:
@@ -79,7 +90,17 @@ class Likelihood:
             observed = Observed(_NO_ROWS, sizes, fixed, np.empty(0), stride, layout.block.binned)
             step = layout.step(theta, lambda: x, stride)
         work, cautious = layout.work(stride), np.zeros(toys, dtype=bool)
-        add_block(layout.tables, step, observed, self.parabolas, np.arange(toys), cautious, work, self.sums(0), rates)
+        add_block(
+            layout.tables,
+            step,
+            observed,
+            self.parabolas,
+            np.arange(toys),
+            cautious,
+            work,
+            self.sums(0),
+            rates,
+        )
         return rates
 
     def sums(self, toys: int, *, curvature: bool = True) -> Sums:
@@ -112,7 +133,13 @@ class Objective:
         if model.bins:
             counts, sizes = np.ascontiguousarray(experiments.counts), np.full(toys, model.bin_count)
             self._observed.append(Observed(counts, sizes, model.blocks[0].pool[None], np.empty(0), 1, True))
-        unbinned = zip(likelihood.layouts[bool(model.bins) :], model.unbinned, model.guards, experiments.events, strict=True)
+        unbinned = zip(
+            likelihood.layouts[bool(model.bins) :],
+            model.unbinned,
+            model.guards,
+            experiments.events,
+            strict=True,
+        )
         for layout, channel, guards, events in unbinned:
             start = 1 + len(guards)
             x = np.empty((toys, start + events.values.shape[1]))
@@ -122,7 +149,9 @@ class Objective:
                 fixed = layout.fixed_rows(self.theta, x)
             self._points.append(x)
             self._observed.append(Observed(_NO_ROWS, events.sizes + start, fixed, widths, x.shape[1], False))
-        self._work = [layout.work(o.stride) for layout, o in zip(likelihood.layouts, self._observed, strict=True)]
+        self._work = [
+            layout.work(o.stride) for layout, o in zip(likelihood.layouts, self._observed, strict=True)
+        ]
 
     def __call__(self, toys: Integers, free_values: Floats, *, curvature: bool = True) -> Sums:
         """-ln L of these experiments (in increasing order), and its derivatives. Infinite where L is zero."""
@@ -130,13 +159,19 @@ class Objective:
         theta[:, likelihood.free] = free_values
         sums = likelihood.sums(len(toys), curvature=curvature)
         with np.errstate(all="ignore"):
-            for layout, observed, x, work in zip(likelihood.layouts, self._observed, self._points, self._work, strict=True):
+            for layout, observed, x, work in zip(
+                likelihood.layouts, self._observed, self._points, self._work, strict=True
+            ):
                 step = layout.step(theta, partial(_rows_of, x, toys), observed.stride)
-                add_block(layout.tables, step, observed, self._parabolas, toys, self.cautious, work, sums, _NO_ROWS)
+                add_block(
+                    layout.tables, step, observed, self._parabolas, toys, self.cautious, work, sums, _NO_ROWS
+                )
             add_parabolas(theta, likelihood.slots, self._parabolas, toys, sums)
             if likelihood.model.constraints.has_curved_terms:
                 totals = (sums.value, sums.gradient, sums.diagonal, sums.matrix)
-                likelihood.model.constraints.add_curved_terms(theta, self.experiments, toys, likelihood.slots, totals)
+                likelihood.model.constraints.add_curved_terms(
+                    theta, self.experiments, toys, likelihood.slots, totals
+                )
         sums.value[np.isnan(sums.value)] = np.inf
         self.theta[toys] = theta
         return sums

@@ -46,7 +46,9 @@ class Sums(NamedTuple):
 
 
 @inlined
-def _profile(tables: Tables, theta: Floats, counts: Floats, parabolas: Parabolas, toy: int, work: Work) -> None:
+def _profile(
+    tables: Tables, theta: Floats, counts: Floats, parabolas: Parabolas, toy: int, work: Work
+) -> None:
     """Set each bin's own Gaussian factor to its optimum, a root of a quadratic (Barlow and Beeston)."""
     for b in range(len(tables.profiled)):
         p = tables.profiled[b]
@@ -118,7 +120,11 @@ def _unbinned_terms(guard_widths: Floats, size: int, work: Work, cautious: bool)
             return math.inf
         width = guard_widths[i - 1]
         work.residual[i], work.root_weight[i] = 0.0, width * _barrier(width * work.rate[i], cautious)
-    rate, residual, root_weight = work.rate[start:size], work.residual[start:size], work.root_weight[start:size]
+    rate, residual, root_weight = (
+        work.rate[start:size],
+        work.residual[start:size],
+        work.root_weight[start:size],
+    )
     impossible = 0
     for i in range(len(rate)):
         impossible += not rate[i] > 0
@@ -146,7 +152,12 @@ def _add_curvature(work: Work, size: int, sums: Sums, t: int) -> None:
         for i in range(free):
             row, target, j = rows[i, start:end], sums.matrix[t, i], 0
             while j + 3 <= i:
-                r0, r1, r2, r3 = rows[j, start:], rows[j + 1, start:], rows[j + 2, start:], rows[j + 3, start:]
+                r0, r1, r2, r3 = (
+                    rows[j, start:],
+                    rows[j + 1, start:],
+                    rows[j + 2, start:],
+                    rows[j + 3, start:],
+                )
                 s0 = s1 = s2 = s3 = 0.0
                 for b in range(len(row)):
                     s0, s1 = s0 + row[b] * r0[b], s1 + row[b] * r1[b]
@@ -206,7 +217,9 @@ def _release(work: Work, b: int, factor: float, parabolas: Parabolas, p: int, to
     spread = work.scaled[b] * parabolas.widths[p]
     if work.rate[b] == 0 and spread != 0:
         # The factor holds the rate at zero, so its constraint is all that the bin feels.
-        pull = (factor - parabolas.centres[p]) / parabolas.widths[p] - parabolas.scores[toy, parabolas.columns[p]]
+        pull = (factor - parabolas.centres[p]) / parabolas.widths[p] - parabolas.scores[
+            toy, parabolas.columns[p]
+        ]
         work.residual[b], work.root_weight[b] = -pull / spread, 1 / abs(spread)
     else:
         work.root_weight[b] /= math.sqrt(1 + (spread * work.root_weight[b]) ** 2)

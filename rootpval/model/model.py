@@ -39,7 +39,9 @@ class Model:
         parameters = definition.parameters
         self.names = tuple(parameter.name for parameter in parameters)
         self.index = {name: i for i, name in enumerate(self.names)}
-        self.low, self.high = np.array([support(parameter) for parameter in parameters]).reshape(-1, 2).T.copy()
+        self.low, self.high = (
+            np.array([support(parameter) for parameter in parameters]).reshape(-1, 2).T.copy()
+        )
         self.values = np.clip([parameter.value for parameter in parameters], self.low, self.high)
         self.free: Flags = np.array([not parameter.fixed for parameter in parameters], dtype=bool)
         self.constraints = Constraints(parameters, definition.covariances)
@@ -79,7 +81,9 @@ class Model:
         ends = self.priors.drawn(self.values, np.outer([-sigmas, sigmas], np.ones(len(self.priors))))
         for covariance in self.definition.covariances:
             which = [self.index[name] for name in covariance.names]
-            ends[:, which] = self.values[which] + np.outer([-sigmas, sigmas], np.sqrt(np.diag(covariance.matrix)))
+            ends[:, which] = self.values[which] + np.outer(
+                [-sigmas, sigmas], np.sqrt(np.diag(covariance.matrix))
+            )
         low, high = np.where(self.has_prior, np.clip(ends, self.low, self.high), [self.low, self.high])
         return low, high
 
@@ -88,7 +92,10 @@ class Model:
         """A finite box that a fit or a draw is likely to stay in."""
         low, high = self.prior_interval(4)
         reach = np.where(self.values == 0, 1, np.abs(self.values))
-        low, high = np.where(np.isfinite(low), low, self.values - reach), np.where(np.isfinite(high), high, self.values + reach)
+        low, high = (
+            np.where(np.isfinite(low), low, self.values - reach),
+            np.where(np.isfinite(high), high, self.values + reach),
+        )
         return np.where(self.varies, low, self.values), np.where(self.varies, high, self.values)
 
     @cached_property
@@ -126,14 +133,19 @@ class Model:
         A channel whose samples stay non-negative far beyond the plausible box needs none.
         """
         low, high = self.plausible
-        low, high = np.maximum(self.low, low - 100 * (high - low)), np.minimum(self.high, high + 100 * (high - low))
+        low, high = (
+            np.maximum(self.low, low - 100 * (high - low)),
+            np.minimum(self.high, high + 100 * (high - low)),
+        )
         shares = np.random.default_rng(0).choice([0, 0.25, 0.5, 0.75, 1], (2 * _REFERENCES, len(low)))
         values, guards = self.columns(low + shares * (high - low)), []
         for channel in self.unbinned:
             x, negative = np.linspace(channel.edges[0], channel.edges[-1], _GUARDS), False
             with np.errstate(all="ignore"):
                 for sample in channel.samples:
-                    factors = [e.evaluate(values) for e in (*sample.factors, sample.expected) if e is not None]
+                    factors = [
+                        e.evaluate(values) for e in (*sample.factors, sample.expected) if e is not None
+                    ]
                     parts = [sample.shape.density(x[None], values), *factors]
                     negative |= bool(sample.shape_systematics) or any(np.any(part < 0) for part in parts)
             guards.append(x if negative else x[:0])
@@ -143,7 +155,10 @@ class Model:
         """The same model with each unbinned channel cut into cells, which makes Asimov data ordinary counts."""
         if not self.unbinned:
             return self
-        cut = [replace(channel, edges=mesh, binned=True) for channel, mesh in zip(self.unbinned, meshes, strict=True)]
+        cut = [
+            replace(channel, edges=mesh, binned=True)
+            for channel, mesh in zip(self.unbinned, meshes, strict=True)
+        ]
         channels = (*self.channels[: len(self.bins)], *cut)
         return Model(replace(self.definition, channels=channels), self.adjustable)
 
@@ -163,12 +178,16 @@ class Model:
 
     def with_observed_constraints(self, counts: Floats, events: Sequence[Events] = ()) -> Experiments:
         scores = np.zeros((len(counts), len(self.constraints.gaussian)))
-        return Experiments(counts, events, scores, np.tile(self.constraints.observed_counts, (len(counts), 1)))
+        return Experiments(
+            counts, events, scores, np.tile(self.constraints.observed_counts, (len(counts), 1))
+        )
 
     def asimov(self, theta: Floats) -> Experiments:
         """Experiments without fluctuations, for a model whose channels are all binned."""
         with np.errstate(all="ignore"):
-            return Experiments(self.expected(theta), (), self.constraints.scores(theta), self.constraints.side_means(theta))
+            return Experiments(
+                self.expected(theta), (), self.constraints.scores(theta), self.constraints.side_means(theta)
+            )
 
     def log_density(self, theta: Floats, experiments: Experiments) -> Floats:
         """ln L for each point, up to a constant per experiment. A single experiment serves all points."""

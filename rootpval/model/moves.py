@@ -43,7 +43,9 @@ class Walkers:
             longest = max(events.values.shape[1] for events in channel)
             values = np.vstack([_widened(events.values, longest) for events in channel])
             latent.append(Events(values, np.concatenate([events.sizes for events in channel])))
-        arrays = (np.vstack([getattr(part, name) for part in parts]) for name in ("normals", "means", "counts"))
+        arrays = (
+            np.vstack([getattr(part, name) for part in parts]) for name in ("normals", "means", "counts")
+        )
         normals, means, counts = arrays
         return Walkers(normals, means, counts, latent)
 
@@ -61,7 +63,9 @@ def start(ensemble: Ensemble, rng: np.random.Generator, toys: int) -> tuple[Walk
     return _follow(ensemble, rng, nothing, truth, 1.0)
 
 
-def move(ensemble: Ensemble, rng: np.random.Generator, old: Walkers, stride: float) -> tuple[Walkers, Experiments]:
+def move(
+    ensemble: Ensemble, rng: np.random.Generator, old: Walkers, stride: float
+) -> tuple[Walkers, Experiments]:
     """A reversible step that renews about the share `stride` of each toy."""
     truth = ensemble.truth(_autoregressive(rng, old.normals, np.sqrt(stride * (2 - stride))))
     if not truth.valid.all():
@@ -82,7 +86,9 @@ def _thinned(
     shared = (1 - stride) * np.minimum(old, new)
     whole = counts.astype(np.int64)
     kept = whole - rng.binomial(whole, 1 - shared / np.where(old > 0, old, 1))
-    return kept + draw_counts(rng, new - shared, None if total is None else total - kept.sum(axis=1), len(counts))
+    return kept + draw_counts(
+        rng, new - shared, None if total is None else total - kept.sum(axis=1), len(counts)
+    )
 
 
 def _follow(
@@ -95,16 +101,22 @@ def _follow(
     parts = [(model.bins[channel.name], channel.events) for channel in model.channels[: len(model.bins)]]
     for where, total in [*parts, (slice(ensemble.twin.bin_count, None), None)]:
         if counts[:, where].size:
-            counts[:, where] = _thinned(rng, old.counts[:, where], before[:, where], after[:, where], stride, total)
+            counts[:, where] = _thinned(
+                rng, old.counts[:, where], before[:, where], after[:, where], stride, total
+            )
     latent, events = [], []
     for i, (channel, where) in enumerate(zip(model.unbinned, ensemble.unbinned, strict=True)):
         if channel.events is None:
             first, second = (means[:, where].sum(axis=1, keepdims=True) for means in (before, after))
-            sizes = _thinned(rng, old.latent[i].sizes[:, None] * 1.0, first, second, stride, None)[:, 0].copy()
+            sizes = _thinned(rng, old.latent[i].sizes[:, None] * 1.0, first, second, stride, None)[
+                :, 0
+            ].copy()
         else:
             sizes = np.full(toys, channel.events)
         latent.append(_moved_events(rng, old.latent[i], sizes, stride))
-        events.append(_placed(latent[-1], ensemble.cells.meshes[i], after[:, where], ensemble.slopes(i, truth)))
+        events.append(
+            _placed(latent[-1], ensemble.cells.meshes[i], after[:, where], ensemble.slopes(i, truth))
+        )
     means = after if len(ensemble.priors) else np.empty((toys, 0))
     return Walkers(truth.normals, means, counts, latent), ensemble.experiments(counts, events, truth.normals)
 
@@ -113,7 +125,9 @@ def _moved_events(rng: np.random.Generator, old: Events, sizes: Integers, stride
     """Half the toys replace some events, and the others shift all of theirs a little."""
     toys, longest = len(sizes), int(sizes.max())
     nudge = np.minimum(stride * np.exp(rng.uniform(-2, 1, (toys, 1))), 1)
-    step = np.where(rng.random((toys, 1)) < 0.5, nudge, rng.random((toys, longest), dtype=np.float32) < stride)
+    step = np.where(
+        rng.random((toys, 1)) < 0.5, nudge, rng.random((toys, longest), dtype=np.float32) < stride
+    )
     step[np.arange(longest) >= old.sizes[:, None]] = 1
     return Events(_autoregressive(rng, _widened(old.values, longest), step), sizes)
 
@@ -124,4 +138,6 @@ def _placed(latent: Events, mesh: Floats, means: Floats, slopes: Floats) -> Even
     upper = lower.copy()
     place_events(lower, latent.sizes, mesh, means, slopes)
     place_events(upper, latent.sizes, -mesh[::-1], means[:, ::-1], -slopes[:, ::-1])
-    return Events(np.where(latent.values < 0, lower, np.minimum(-upper, np.nextafter(mesh[-1], -np.inf))), latent.sizes)
+    return Events(
+        np.where(latent.values < 0, lower, np.minimum(-upper, np.nextafter(mesh[-1], -np.inf))), latent.sizes
+    )

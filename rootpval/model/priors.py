@@ -12,7 +12,9 @@ from rootpval.arrays import Floats, Integers
 from rootpval.model.parts import Definition, Distribution, Gamma, LogNormal, McStatistics, Normal, Uniform
 
 
-def _by_tail(scores: Floats, lower: Callable[..., Floats], upper: Callable[..., Floats], *shape: Floats) -> Floats:
+def _by_tail(
+    scores: Floats, lower: Callable[..., Floats], upper: Callable[..., Floats], *shape: Floats
+) -> Floats:
     """Quantiles from whichever tail is nearer, since 1 - p rounds to 1 beyond 8 sigma."""
     tail, result = special.ndtr(-np.abs(scores)), np.empty_like(scores)
     for side, inverse in ((scores <= 0, lower), (~(scores <= 0), upper)):
@@ -81,7 +83,9 @@ def _truncated(family: Any, low: Floats, high: Floats, normals: Floats) -> Float
     cut = np.isfinite(low) | np.isfinite(high)
     if cut.any():
         u, first, last = normals[:, cut], low[cut], high[cut]
-        inside = np.where(first > 0, special.ndtr(-first) - special.ndtr(-last), special.ndtr(last) - special.ndtr(first))
+        inside = np.where(
+            first > 0, special.ndtr(-first) - special.ndtr(-last), special.ndtr(last) - special.ndtr(first)
+        )
         normals = normals.copy()
         normals[:, cut] = _score(
             special.ndtr(first) + inside * special.ndtr(u), special.ndtr(-last) + inside * special.ndtr(-u)
@@ -126,7 +130,9 @@ class Priors:
                     members.setdefault(_Uniforms, []).append((i, middle, width))
                 case Distribution(frozen):
                     families.append(([i], _Frozen(frozen)))
-        families += [([row[0] for row in rows], kind(*np.array(rows).T[1:])) for kind, rows in members.items()]
+        families += [
+            ([row[0] for row in rows], kind(*np.array(rows).T[1:])) for kind, rows in members.items()
+        ]
 
         self._groups: list[tuple[Sequence[int], Callable[[Floats], Floats]]] = []
         with np.errstate(all="ignore"):

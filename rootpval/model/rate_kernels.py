@@ -208,7 +208,9 @@ def jacobian(
             others = work.sample_factors[s]
             for j in range(this[FACTORS], following[FACTORS]):
                 others *= step.factors[t, tables.factors[j]] if j != k else 1.0
-            for j in range(tables.factor_starts[tables.factors[k]], tables.factor_starts[tables.factors[k] + 1]):
+            for j in range(
+                tables.factor_starts[tables.factors[k]], tables.factor_starts[tables.factors[k] + 1]
+            ):
                 slope = others * step.factor_slopes[t, j]
                 _add(rows[tables.factor_slots[j], first : first + n], slope, content, gain)
         if factor == 0:

@@ -42,7 +42,9 @@ class Components:
     def _normalisations(self, means: Floats) -> Floats:
         total: Floats = _products(means, self._excess) + (self.shifts**2).sum(axis=1) / 2
         for where, events in self.ensemble.totals:
-            total += events * np.log(_products(means[:, where], self._factors[:, where]) / max(events, 1e-300))
+            total += events * np.log(
+                _products(means[:, where], self._factors[:, where]) / max(events, 1e-300)
+            )
         return total
 
     def log_ratios(self, counts: Floats, normals: Floats, means: Floats) -> Floats:
@@ -74,12 +76,16 @@ class Mixture:
         step, log_shares = max(1, _VALUES_AT_ONCE // len(self.shares)), np.log(self.shares)
         for first in range(0, len(counts), step):
             rows = slice(first, first + step)
-            terms = self.components.log_ratios(counts[rows], normals[rows], means[rows] if len(means) > 1 else means)
+            terms = self.components.log_ratios(
+                counts[rows], normals[rows], means[rows] if len(means) > 1 else means
+            )
             terms += log_shares
             totals[rows] = terms.max(axis=1)
             terms -= totals[rows, None]
             # Subnormal numbers are slow, and add nothing.
-            parts[rows] = np.add.reduceat(np.exp(np.maximum(terms, -100, out=terms), out=terms), self.rung_starts, axis=1)
+            parts[rows] = np.add.reduceat(
+                np.exp(np.maximum(terms, -100, out=terms), out=terms), self.rung_starts, axis=1
+            )
         sums = parts.sum(axis=1)
         return totals + np.log(sums), parts / sums[:, None]
 
@@ -130,7 +136,9 @@ class Importance:
         aimed, chances = parts[:, mixture.aimed :].sum(axis=1), truth.valid * 1.0
         if self.thinning is not None:
             # The other rungs are there for the distribution, and are few.
-            chances *= np.clip(np.maximum(self.thinning.chances(log_weights), 1 - parts[:, mixture.aimed]), _LEAST_CHANCE, 1)
+            chances *= np.clip(
+                np.maximum(self.thinning.chances(log_weights), 1 - parts[:, mixture.aimed]), _LEAST_CHANCE, 1
+            )
         kept = np.flatnonzero(rng.random(len(unit)) < chances)
         rows, audit = np.empty((0, PARAMETERS + len(ensemble.theta) * bool(trial.statistic.likelihoods))), 0.0
         if kept.size:
@@ -153,4 +161,6 @@ def _overlaps(rung: Integers, parts: Floats) -> Floats:
     """Toys from a rung belong as much to its neighbour as the neighbour's belong to it (Bennett's identity)."""
     pairs = np.arange(parts.shape[1] - 1)
     terms = (rung[:, None] == pairs) * parts[:, 1:] - (rung[:, None] == pairs + 1) * parts[:, :-1]
-    return np.array([terms.sum(axis=0), (parts[:, 1:] * parts[:, :-1] * (parts[:, 1:] + parts[:, :-1])).sum(axis=0)])
+    return np.array(
+        [terms.sum(axis=0), (parts[:, 1:] * parts[:, :-1] * (parts[:, 1:] + parts[:, :-1])).sum(axis=0)]
+    )

@@ -23,5 +23,9 @@ class Plain:
         unit = np.repeat(np.arange(units), trial.toys_per_draw)
         experiments, _ = ensemble.draw(rng, ensemble.draw_truth(rng, units).take(unit))
         rows, values = trial.evaluate(experiments, -np.log(trial.toys_per_draw))
-        audit = trial.audit(experiments, values, int(rows[:, Y].argmax()), block) if block % _AUDIT_EVERY == 0 else 0.0
+        audit = (
+            trial.audit(experiments, values, int(rows[:, Y].argmax()), block)
+            if block % _AUDIT_EVERY == 0
+            else 0.0
+        )
         return replace(tally_rows(trial.binning, rows, unit, units, len(unit)), audit=audit)

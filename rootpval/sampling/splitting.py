@@ -66,7 +66,9 @@ class _Population:
 
     def seeds(self, survivors: Integers, chains: int) -> Integers:
         """Systematic resampling, which keeps the share of each part of the tail as it is."""
-        return survivors[((np.arange(chains) + self.rng.random()) * (len(survivors) / chains) * (1 - 1e-15)).astype(int)]
+        return survivors[
+            ((np.arange(chains) + self.rng.random()) * (len(survivors) / chains) * (1 - 1e-15)).astype(int)
+        ]
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ def find_levels(trial: Trial, rng: np.random.Generator, evaluations: float) -> L
             level = y[y < level].max(initial=-np.inf)
         reached = (y >= tail).mean() >= 0.7 * _SURVIVING or level >= tail
         if reached or stuck > _PATIENCE or log_p < _LEAST_LOG_P or population.statuses.sum() > evaluations:
-            return Levels(np.array(levels), np.array(strides), bool(y[-1] >= tail), int(population.statuses.sum()))
+            return Levels(
+                np.array(levels), np.array(strides), bool(y[-1] >= tail), int(population.statuses.sum())
+            )
         climbs = level > -np.inf
         level = level if climbs else (levels or [-np.inf])[-1]
         survivors = np.flatnonzero(population.y > level)
@@ -140,12 +144,16 @@ class Splitting:
             groups = np.split(np.flatnonzero(above), np.cumsum(survivors)[:-1])
             alive = alive[survivors > 0]
             log_weights[alive] += np.log(survivors[survivors > 0] / size)
-            population.regrow(np.concatenate([population.seeds(g, self.chains) for g in groups if g.size]), level, stride)
+            population.regrow(
+                np.concatenate([population.seeds(g, self.chains) for g in groups if g.size]), level, stride
+            )
         every, toys = np.vstack(rows), int(population.statuses.sum())
         deepest = every[:, Y] > self.levels.values.max(initial=-np.inf)
         tally = tally_rows(self.trial.binning, every, np.concatenate(unit), units, toys, deepest)
         failed, refitted = map(int, population.statuses[[FAILED, REFITTED]])
-        return replace(tally, evaluations=toys, failed=failed, refitted=refitted, audit=self._audit(population, block))
+        return replace(
+            tally, evaluations=toys, failed=failed, refitted=refitted, audit=self._audit(population, block)
+        )
 
     def _audit(self, population: _Population, block: int) -> float:
         if not self.trial.statistic.likelihoods:

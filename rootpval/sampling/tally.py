@@ -190,4 +190,7 @@ def _squares_of_units(unit: Integers, bins: Integers, log_weights: Floats, size:
     table = np.full((owner[-1] + 1, place.max() + 2), -np.inf)
     table[owner, place + 1] = sums
     above = np.logaddexp.accumulate(table, axis=1)[owner, place]
-    return [_log_sums(bins, 2 * sums, size), _log_sums(bins, sums + np.logaddexp(sums, above + np.log(2)), size)]
+    return [
+        _log_sums(bins, 2 * sums, size),
+        _log_sums(bins, sums + np.logaddexp(sums, above + np.log(2)), size),
+    ]

@@ -75,4 +75,6 @@ class OfSpectra(Statistic):
             import awkward
 
             spectra[channel.name] = awkward.unflatten(events.values[events.present], events.sizes)
-        return Values(self.function({channel.name: spectra[channel.name] for channel in self.model.definition.channels}))
+        return Values(
+            self.function({channel.name: spectra[channel.name] for channel in self.model.definition.channels})
+        )

@@ -26,7 +26,9 @@ def _null_search(cells: Cells, theta: Floats, free: Flags, bounds: Bounds) -> Se
     twin, generic = cells.twin, geometry.jittered(cells.twin, theta, free)
     columns = geometry.winding(twin, generic, free & geometry.unconstrained(twin), bounds)
     weak = [c for c in columns if geometry.sweep(twin, theta, c, bounds)[1] < _ANCHORED_PEAK]
-    return Search(cells.model, free, bounds, [position_grid(twin, generic, column, bounds) for column in weak])
+    return Search(
+        cells.model, free, bounds, [position_grid(twin, generic, column, bounds) for column in weak]
+    )
 
 
 class LikelihoodRatio(Statistic):
@@ -73,12 +75,16 @@ class LikelihoodRatio(Statistic):
             lost[np.argmax(self.tested)] = False
         self.strengths = np.flatnonzero(self.tested & ~lost)
         if lost.any():
-            self.free = self.free & ~(geometry.without_effect(twin, geometry.jittered(twin, generic, self.free), lost)
-                                      & geometry.unconstrained(twin))
+            self.free = self.free & ~(
+                geometry.without_effect(twin, geometry.jittered(twin, generic, self.free), lost)
+                & geometry.unconstrained(twin)
+            )
         low, high = twin.prior_interval(_CONSTRAINED_REACH) if lost.any() else self.bounds
         loose = geometry.unconstrained(twin)
         self.box = np.where(loose, self.bounds[0], low), np.where(loose, self.bounds[1], high)
-        self.searched = np.array([c for c in np.flatnonzero(lost & self.free) if loose[c] or self._roams(twin, c)], int)
+        self.searched = np.array(
+            [c for c in np.flatnonzero(lost & self.free) if loose[c] or self._roams(twin, c)], int
+        )
         for column in self.searched:
             if not np.isfinite(self.box[1][column] - self.box[0][column]):
                 raise InputError(
@@ -92,7 +98,10 @@ class LikelihoodRatio(Statistic):
 
     def sides(self, column: int) -> list[float]:
         """The directions in which a parameter can leave the null."""
-        room = {1.0: self.bounds[1][column] - self.theta[column], -1.0: self.theta[column] - self.bounds[0][column]}
+        room = {
+            1.0: self.bounds[1][column] - self.theta[column],
+            -1.0: self.theta[column] - self.bounds[0][column],
+        }
         return [side for side, distance in room.items() if distance > 0]
 
     @property
@@ -125,6 +134,7 @@ class LikelihoodRatio(Statistic):
     def _grids(self, twin: Model, generic: Floats) -> list[Grid]:
         grids = []
         if self.searched.size:
+
             def embed(values: Floats) -> Floats:
                 return self._signals(twin, geometry.varied(self.theta, self.searched, values))
 
@@ -139,7 +149,9 @@ class LikelihoodRatio(Statistic):
         """Whether the spectrum has no slope at the null, as with a squared coupling, so that a fit would stay."""
         origin = self.theta[None]
         moves = np.diag(self.steps(twin, origin)[0])[self.strengths]
-        near, far = (geometry.lengths(twin.expected(origin + f * moves) - twin.expected(origin)) for f in (1e-3, 1e-2))
+        near, far = (
+            geometry.lengths(twin.expected(origin + f * moves) - twin.expected(origin)) for f in (1e-3, 1e-2)
+        )
         return bool((near <= 0.03 * far).any())
 
     def _off_the_null(self, twin: Model, grid: Grid | None) -> Grid:
@@ -167,7 +179,9 @@ class Saturated(Statistic):
     def __init__(self, cells: Cells, theta: Floats, tested: Collection[str], fitter: Fitter) -> None:
         model = cells.model
         if model.unbinned:
-            raise InputError(f"saturated needs bins, but channel {model.unbinned[0].name!r} is unbinned. Give it bins.")
+            raise InputError(
+                f"saturated needs bins, but channel {model.unbinned[0].name!r} is unbinned. Give it bins."
+            )
         self.theta, self.fitter = theta, fitter
         self._null = _null_search(cells, theta, model.free & ~model.mask(tested), (model.low, model.high))
         self.likelihoods = (self._null.likelihood,)

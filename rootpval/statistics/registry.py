@@ -56,7 +56,9 @@ def make_statistic(
     """`theta` is the null point from which fits start, and `nominal` holds the points behind the context."""
     model, name = cells.model, choice.name
     if choice.function is not None:
-        return OfSpectra(model, UserStatistic(choice.function, context, batch=choice.batch, options=choice.options))
+        return OfSpectra(
+            model, UserStatistic(choice.function, context, batch=choice.batch, options=choice.options)
+        )
     if name in _OF_SPECTRA:
         module, attribute = _OF_SPECTRA[name]
         kind = getattr(importlib.import_module(f"rootpval.statistics.{module}"), attribute)

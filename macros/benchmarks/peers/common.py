@@ -26,7 +26,9 @@ EVENTS, LOW, HIGH, SLOPE, MEAN, SIGMA, OBSERVED = 1000, 100.0, 160.0, 0.03, 125.
 def parser(description, cases):
     result = argparse.ArgumentParser(description=description)
     result.add_argument("--case", action="append", choices=cases, help="may be repeated; default: all")
-    result.add_argument("--folder", type=Path, help="the folder of atlas_2l2j.toml, which is skipped without it")
+    result.add_argument(
+        "--folder", type=Path, help="the folder of atlas_2l2j.toml, which is skipped without it"
+    )
     result.add_argument("--seconds", type=float, default=3.0, help="least CPU time of a measurement")
     return result
 
@@ -48,7 +50,9 @@ def workspace(case, folder):
     import jsonpatch
 
     names = tomllib.loads((folder / f"{case}.toml").read_text(encoding="utf-8"))["workspace"]
-    return jsonpatch.apply_patch(*(json.loads((folder / names[key]).read_bytes()) for key in ("file", "patch")))
+    return jsonpatch.apply_patch(
+        *(json.loads((folder / names[key]).read_bytes()) for key in ("file", "patch"))
+    )
 
 
 def measure(run, seconds):
@@ -69,5 +73,12 @@ def report(peer, version, case, by_settings):
     """Print the fastest of the measurements, which are keyed by their settings."""
     rates = {settings: result["toys_per_cpu_second"] for settings, result in by_settings.items()}
     best = max(rates, key=rates.get)
-    row = {"peer": peer, "version": version, "case": case, "settings": best, **by_settings[best], "tried": rates}
+    row = {
+        "peer": peer,
+        "version": version,
+        "case": case,
+        "settings": best,
+        **by_settings[best],
+        "tried": rates,
+    }
     print(json.dumps(row), flush=True)

@@ -41,7 +41,9 @@ def histfactory():
     poi = config.GetParametersOfInterest().first()
     poi.setVal(0)
     poi.setConstant(True)
-    config.GetPdf().fitTo(workspace["obsData"], GlobalObservables=config.GetGlobalObservables(), PrintLevel=-1)
+    config.GetPdf().fitTo(
+        workspace["obsData"], GlobalObservables=config.GetGlobalObservables(), PrintLevel=-1
+    )
     poi.setConstant(False)
     return workspace, config
 
@@ -65,7 +67,9 @@ def prepare(config, kind):
         sampler.SetUseMultiGen(True)
     else:
         sampler.SetNEventsPerToy(common.EVENTS)
-    return sampler, ROOT.RooArgSet(config.GetParametersOfInterest(), config.GetNuisanceParameters()).snapshot()
+    return sampler, ROOT.RooArgSet(
+        config.GetParametersOfInterest(), config.GetNuisanceParameters()
+    ).snapshot()
 
 
 def plain(config, seconds):
@@ -74,7 +78,9 @@ def plain(config, seconds):
 
     def run(toys):
         sampler.SetNToys(toys)
-        return [max(2 * half, 0.0) for half in sampler.GetSamplingDistribution(null).GetSamplingDistribution()]
+        return [
+            max(2 * half, 0.0) for half in sampler.GetSamplingDistribution(null).GetSamplingDistribution()
+        ]
 
     return common.measure(run, seconds)
 
@@ -128,7 +134,9 @@ def main():
         return
     results, workspaces = {}, []
     for backend in ("cpu", "legacy"):
-        ROOT.gInterpreter.ProcessLine(f'RooFit::EvalBackend::defaultValue() = RooFit::EvalBackend("{backend}").value();')
+        ROOT.gInterpreter.ProcessLine(
+            f'RooFit::EvalBackend::defaultValue() = RooFit::EvalBackend("{backend}").value();'
+        )
         workspace, config = fixed_mass() if case == "fixed_mass" else histfactory()
         workspaces.append(workspace)
         results[f"Minuit2, strategy 0, {backend} backend"] = plain(config, float(seconds))

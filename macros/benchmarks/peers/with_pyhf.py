@@ -30,7 +30,10 @@ def main():
     if backend == "numpy":
         print("JAX is not installed, so this is not pyhf at its best.", file=sys.stderr)
     np.random.seed(1)  # noqa: NPY002 - pyhf draws from the global generator.
-    optimizers = {"scipy": pyhf.optimize.scipy_optimizer(), "minuit": pyhf.optimize.minuit_optimizer(strategy=0)}
+    optimizers = {
+        "scipy": pyhf.optimize.scipy_optimizer(),
+        "minuit": pyhf.optimize.minuit_optimizer(strategy=0),
+    }
     for case in common.chosen(options, common.BINNED):
         results = {}
         for name, optimizer in optimizers.items():
