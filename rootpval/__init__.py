@@ -4,53 +4,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rootpval import clockwork
-    from rootpval.analysis import Analysis, load
-    from rootpval.description import (
-        Axis,
-        Channel,
-        Correlation,
-        Parameter,
-        Sample,
-        Systematic,
-        Test,
-        Toys,
-        Workspace,
-    )
-    from rootpval.errors import InputError
-    from rootpval.results import Result, merge, read_result
+    from rootpval import clockwork as clockwork
+    from rootpval.analysis import Analysis as Analysis
+    from rootpval.analysis import load as load
+    from rootpval.description import *  # noqa: F403
+    from rootpval.errors import InputError as InputError
+    from rootpval.results.kinds import merge as merge
+    from rootpval.results.kinds import read_result as read_result
+    from rootpval.results.limit import Limit as Limit
+    from rootpval.results.run import Result as Result
+    from rootpval.results.scan import Scan as Scan
+    from rootpval.results.sensitivity import Sensitivity as Sensitivity
+    from rootpval.simulation import Simulation as Simulation
 
-__all__ = [
-    "Analysis",
-    "Axis",
-    "Channel",
-    "Correlation",
-    "InputError",
-    "Parameter",
-    "Result",
-    "Sample",
-    "Systematic",
-    "Test",
-    "Toys",
-    "Workspace",
-    "clockwork",
-    "load",
-    "merge",
-    "read_result",
-]
-
-# Names are imported on first use, lightest module first, so that `rootpval --help` starts at once.
-_MODULES = ("errors", "description", "results", "analysis")
+# Names are imported on first use, so that `rootpval --help` starts at once.
+_HOMES = {
+    **dict.fromkeys(("Analysis", "load"), "analysis"),
+    **dict.fromkeys(("Axis", "Channel", "Correlation", "Parameter", "Sample"), "description"),
+    **dict.fromkeys(("Systematic", "Test", "Toys", "Workspace"), "description"),
+    **dict.fromkeys(("merge", "read_result"), "results.kinds"),
+    "InputError": "errors",
+    "Limit": "results.limit",
+    "Result": "results.run",
+    "Scan": "results.scan",
+    "Sensitivity": "results.sensitivity",
+    "Simulation": "simulation",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "clockwork":
         return importlib.import_module("rootpval.clockwork")
-    for module in _MODULES if name in __all__ else ():
-        if hasattr(found := importlib.import_module(f"rootpval.{module}"), name):
-            return getattr(found, name)
-    raise AttributeError(f"module 'rootpval' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rootpval' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rootpval.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*_HOMES, "clockwork"]

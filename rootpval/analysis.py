@@ -1,59 +1,28 @@
 """An analysis, and the questions that can be put to it."""
 
 import hashlib
-import json
-import os
-import secrets
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
-from importlib import metadata
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from rootpval.description import Description, Test, Toys, validated
-from rootpval.errors import InputError, suggestion
-from rootpval.inference.options import Options
+from rootpval.description import Description, Test, validated
+from rootpval.errors import InputError
 from rootpval.inference.problem import Problem, Question
 from rootpval.inference.run import run_test
 from rootpval.io.analysis_file import read_description
 from rootpval.io.build import build
-from rootpval.results import Result
-from rootpval.sampling.checkpoint import Checkpoint
-from rootpval.sampling.runner import Progress, Runner
+from rootpval.results.run import Result
+from rootpval.session import A, Keywords, PathLike, Session, answer
 from rootpval.statistics.registry import Choice
 from rootpval.statistics.user import load_function
 
-PathLike = str | os.PathLike[str]
-
-
-class Keywords(TypedDict, total=False):
-    """The options of `Analysis.run` and its like. They override `[toys]`, and None means not given."""
-
-    precision: float | None
-    toys: int | None
-    seed: int | None
-    jobs: int | None
-    method: str | None
-    proposal: str | None
-    fitter: str | None
-    toys_per_draw: int | None
-    y_edges: Sequence[float] | None
-    max_evaluations: int | None
-    confidence_level: float | None
-    observed: float | None
-    executor: Any
-    output: PathLike | None
-    checkpoint: PathLike | None
-    progress: Progress | None
-
-
-class _Writable(Protocol):
-    def write(self, target: Any) -> None: ...
-
-
-Answer = TypeVar("Answer", bound=_Writable)
-# Gets the keys that every summary carries: the title, the analysis, its inputs and the version.
-Work = Callable[[Question, Options, Runner, dict[str, Any]], Answer]
+if TYPE_CHECKING:
+    from rootpval.inference.cost import Cost
+    from rootpval.results.check import Check
+    from rootpval.results.limit import Limit
+    from rootpval.results.scan import Scan
+    from rootpval.results.sensitivity import Sensitivity
 
 
 class Analysis:
@@ -70,21 +39,19 @@ class Analysis:
 
     def __init__(self, *, folder: PathLike = ".", **keys: Any) -> None:
         self.description = description = validated(Description, keys)
-        setup = build(description, Path(folder))
+        setup, test = build(description, Path(folder)), description.test
         self._refusal, self._record = setup.refusal, setup.record
         self._record["test"] = self._record.get("test", {}) | {"null": setup.null}
         self._fingerprints, self._paths = dict(setup.fingerprints), set(setup.paths)
-        test = description.test
-        statistic = self._choice(test, Path(folder))
         self._question = Question(
-            setup.definition,
-            setup.data,
-            setup.null,
-            setup.alternative,
-            statistic,
-            test.observed,
-            test.tail,
-            test.ensemble,
+            definition=setup.definition,
+            data=setup.data,
+            null=setup.null,
+            alternative=setup.alternative,
+            statistic=self._choice(test, Path(folder)),
+            observed=test.observed,
+            tail=test.tail,
+            ensemble=test.ensemble,
         )
 
     def _choice(self, test: Test, folder: Path) -> Choice:
@@ -95,73 +62,76 @@ class Analysis:
         if ":" not in name and not name.endswith(".py"):
             return Choice(name, options)
         function, path = load_function(name, folder)
-        self._fingerprints[name.rpartition(":")[0]] = (
-            f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
-        )
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        self._fingerprints[name.rpartition(":")[0]] = f"sha256:{digest}"
         self._paths.add(path)
         return Choice(name, options, function, batch)
 
     def run(self, **options: Unpack[Keywords]) -> Result:
         """The distribution of the statistic and, if there is an observed value, its p-value."""
 
-        def work(question: Question, options: Options, runner: Runner, stamp: dict[str, Any]) -> Result:
-            findings = run_test(Problem(question), options, runner)
-            return Result(replace(findings, summary=replace(findings.summary, **stamp)))
+        def work(question: Question, session: Session) -> Result:
+            findings = run_test(Problem(question), session.options, session.runner)
+            return Result(replace(findings, summary=replace(findings.summary, **session.stamp)))
 
         return self._answer("run", work, options)
 
-    def _answer(self, command: str, work: Work[Answer], keywords: Keywords) -> Answer:
-        """Do `work` with the options resolved, a seed, workers, a checkpoint and the output."""
-        given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
-        for key in keywords.keys() - Keywords.__annotations__.keys():
-            raise InputError(f"There is no option {key!r}. {suggestion(key, Keywords.__annotations__)}")
+    def limit(self, **options: Unpack[Keywords]) -> "Limit":
+        """The CLs upper limit on the null's parameter, observed and expected."""
+        from rootpval.inference.limit import find_limit
+        from rootpval.results.limit import Limit
+
+        return self._answer("limit", lambda q, s: Limit(find_limit(q, s.options, s.runner, s.stamp)), options)
+
+    def scan(self, **options: Unpack[Keywords]) -> "Scan":
+        """One test per point of `[scan]`, and the global p-value of the most significant one."""
+        from rootpval.inference.scan import run_scan
+        from rootpval.results.scan import Scan
+
+        axes = self.description.axes
+        return self._answer(
+            "scan", lambda q, s: Scan(run_scan(q, axes, s.options, s.runner, s.stamp)), options
+        )
+
+    def sensitivity(self, **options: Unpack[Keywords]) -> "Sensitivity":
+        """The values of the statistic that are 3 and 5 sigma, and the significance to expect."""
+        from rootpval.inference.sensitivity import find_sensitivity
+        from rootpval.results.sensitivity import Sensitivity
+
+        def work(question: Question, session: Session) -> Sensitivity:
+            return Sensitivity(find_sensitivity(question, session.options, session.runner, session.stamp))
+
+        return self._answer("sensitivity", work, options)
+
+    def check(self) -> "Check":
+        """All that needs no toys: events per sample, the fit to the data, and the asymptotic result."""
+        from rootpval.inference.check import check
+        from rootpval.results.check import Check
+
+        return Check(check(self._question, self.description.title, self._refusal))
+
+    def cost(self) -> "Cost":
+        """-ln L of the data as a cost function of iminuit, for MINOS, contours and the like."""
+        from rootpval.inference.cost import Cost
+
+        return Cost(self._question)
+
+    def _answer(self, command: str, work: Callable[[Question, Session], A], keywords: Keywords) -> A:
         if self._refusal is not None:
             raise InputError(self._refusal)
-        toys = self._toys({key: value for key, value in given.items() if key in Toys.model_fields})
-        chosen = {f.name: value for f in fields(Options) if (value := getattr(toys, f.name)) is not None}
-        question = self._question
-        if "observed" in given:
-            question = replace(question, observed=validated(Test, {"observed": given["observed"]}).observed)
-        stamp = {
-            "title": self.description.title,
-            "analysis": self._record,
-            "inputs": self._fingerprints,
-            "version": metadata.version("rootpval"),
-        }
 
-        output, folder, checkpoint = given.get("output"), given.get("checkpoint"), None
-        if output is not None:
-            from rootpval.io.output import check_output
+        def with_question(session: Session) -> A:
+            observed = self._question.observed if session.observed is None else session.observed
+            return work(replace(self._question, observed=observed), session)
 
-            check_output(output, self._paths)
-            folder = folder or f"{os.fspath(output)}.checkpoint"
-        if folder is not None:
-            identity = json.dumps([command, stamp, chosen, question.observed], sort_keys=True)
-            checkpoint = Checkpoint(Path(folder), hashlib.sha256(identity.encode()).hexdigest())
-        # 53 bits survive any JSON reader.
-        seeds = (toys.seed, checkpoint and checkpoint.seed, secrets.randbits(53))
-        seed = next(seed for seed in seeds if seed is not None)
-        workers = {"jobs": toys.jobs or 1, "executor": given.get("executor")}
-        with Runner(seed, **workers, checkpoint=checkpoint, progress=given.get("progress")) as runner:
-            answer = work(question, Options(**chosen), runner, stamp)
-        if output is not None:
-            answer.write(output)
-        if checkpoint is not None:
-            checkpoint.clear()
-        return answer
-
-    def _toys(self, given: dict[str, Any]) -> Toys:
-        table = {key: value for key, value in self.description.toys if value is not None}
-        if given.keys() & {"precision", "toys"}:
-            table = {key: value for key, value in table.items() if key not in ("precision", "toys")}
-        return validated(Toys, table | given)
+        stamp = {"title": self.description.title, "analysis": self._record, "inputs": self._fingerprints}
+        return answer(command, with_question, keywords, stamp, self.description.toys, self._paths)
 
 
 def load(path: PathLike) -> Analysis:
     """The analysis in a TOML file, with its inputs read."""
     description = read_description(Path(path))
-    analysis = Analysis(
-        folder=Path(path).parent, **{key: getattr(description, key) for key in description.model_fields_set}
-    )
+    tables = {key: getattr(description, key) for key in description.model_fields_set}
+    analysis = Analysis(folder=Path(path).parent, **tables)
     analysis._paths.add(Path(path).resolve())
     return analysis

@@ -9,7 +9,8 @@ from scipy import stats
 from rootpval import limits
 from rootpval.errors import InputError
 from rootpval.inference.findings import p_value_keys
-from rootpval.results import Result, merge
+from rootpval.results.kinds import merge
+from rootpval.results.run import Result
 
 
 def merged(*parts):

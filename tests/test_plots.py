@@ -14,7 +14,7 @@ from rootpval import clockwork
 from rootpval.inference.findings import Spectra
 from rootpval.plots import plot_result
 from rootpval.plots.spectra import pulls
-from rootpval.results import Result
+from rootpval.results.run import Result
 
 
 def labelled(figure, start):
@@ -96,7 +96,7 @@ def test_every_figure_renders(findings):
 
 def test_missing_extra_is_named_and_results_need_no_slow_imports():
     script = """
-import sys, rootpval.results
+import sys, rootpval.results.run
 print([name for name in ("uproot", "hist", "matplotlib", "scipy.stats") if name in sys.modules])
 sys.modules["mplhep"] = None
 import rootpval.plots

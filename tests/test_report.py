@@ -6,8 +6,8 @@ import pytest
 from known_findings import changed, counting, discovery
 
 from rootpval.inference.findings import p_value_keys
-from rootpval.report import with_error
-from rootpval.results import Result
+from rootpval.results.report import with_error
+from rootpval.results.run import Result
 
 
 def text(findings):

@@ -17,7 +17,8 @@ from scipy import stats
 from rootpval.errors import InputError
 from rootpval.inference.findings import Summary, ToyRows
 from rootpval.io import output
-from rootpval.results import Result, read_result
+from rootpval.results.kinds import read_result
+from rootpval.results.run import Result
 
 TESTS = Path(__file__).parent
 
@@ -153,12 +154,12 @@ def test_results_nest_beside_maps(tmp_path):
     objects |= {f"scan/0/{name}": item for name, item in output.run_objects(counting()).items()}
     path = tmp_path / "scan.root"
     for _ in range(2):
-        output.write_objects(path, output.with_summary(objects, {"kind": "scan", "format_version": 1}))
+        output.write_objects(path, output.with_summary(objects, {"kind": "maps", "format_version": 1}))
     with uproot.open(path) as file:
         np.testing.assert_array_equal(file["scan/p"].values(flow=True), values)
         np.testing.assert_array_equal(file["errors/scan/p"].values(flow=True), 1e-200 * values)
         assert_same(read_result(file["scan/0"]).findings, counting())
-    with pytest.raises(InputError, match="kind 'scan'"):
+    with pytest.raises(InputError, match="kind 'maps'"):
         read_result(path)
 
 
@@ -245,7 +246,7 @@ def test_full_disk_leaves_the_old_file(path, tmp_path):
 import resource, sys
 from known_findings import counting
 from rootpval.errors import InputError
-from rootpval.results import Result
+from rootpval.results.run import Result
 for size in (0, 100, 3000, 20000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
     try:

@@ -8,7 +8,7 @@ from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import Findings, Summary
 from rootpval.names import printable
 from rootpval.plots import style
-from rootpval.report import headline
+from rootpval.results.report import headline
 
 
 def plot_distribution(findings: Findings) -> Figure:

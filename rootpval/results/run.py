@@ -1,23 +1,25 @@
-"""The result of a run, and reading and merging results."""
+"""The result of a run."""
 
-import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from rootpval import report
 from rootpval.arrays import Floats
-from rootpval.errors import InputError
 from rootpval.inference.findings import Distribution, Findings, Summary
 from rootpval.inference.merging import merge_findings
 from rootpval.io import layout
+from rootpval.results import report
+from rootpval.results.base import Answer
 
 if TYPE_CHECKING:
     import hist
 
+    from rootpval.io.output import Objects
+    from rootpval.io.stored import Stored
 
-class Result(Summary):
+
+class Result(Answer, Summary):
     """What a run found. Every key of its JSON object is a read-only attribute; see `Summary`.
 
     Attributes
@@ -28,7 +30,6 @@ class Result(Summary):
     """
 
     kind: ClassVar[str] = layout.RUN
-    format_version: ClassVar[int] = layout.FORMAT_VERSION
     findings: Findings
 
     def __init__(self, findings: Findings) -> None:
@@ -57,27 +58,29 @@ class Result(Summary):
         found = self.findings.y_null
         return _histogram(found.edges, np.r_[0.0, found.tail], np.r_[0.0, found.tail_errors])
 
-    def to_json(self) -> dict[str, Any]:
-        """The JSON object, as a new dict. NaN and infinities, which JSON lacks, become None."""
-        return layout.strict_json(layout.summary_object(self.findings.summary))[0]
+    def _keys(self) -> dict[str, Any]:
+        return layout.summary_object(self.findings.summary)
 
-    def write(self, target: Any) -> None:
-        """Write a ROOT file at a path, or into an open uproot directory.
+    def _objects(self) -> "Objects":
+        from rootpval.io.output import run_objects
 
-        An existing file is replaced only if it holds nothing but a result, and stays whole on a failure.
-        """
-        from rootpval.io import output
+        return run_objects(self.findings)
 
-        output.write_objects(target, output.run_objects(self.findings))
+    def _sections(self) -> list[report.Section]:
+        return report.run_report(self)
 
-    def __str__(self) -> str:
-        return report.as_text(report.run_report(self))
+    @classmethod
+    def from_stored(cls, stored: "Stored") -> Self:
+        from rootpval.io.stored import read_findings
+
+        return cls(read_findings(stored))
+
+    @classmethod
+    def merged(cls, named_parts: Iterable[tuple[str, Self]]) -> Self:
+        return cls(merge_findings((name, part.findings) for name, part in named_parts))
 
     def __repr__(self) -> str:
         return f"<Result: {report.headline(self)}>"
-
-    def _repr_html_(self) -> str:
-        return report.as_html(report.run_report(self))
 
 
 def _probabilities(found: Distribution) -> "hist.Hist[Any]":
@@ -91,34 +94,3 @@ def _histogram(edges: Floats, values: Floats, errors: Floats) -> "hist.Hist[Any]
     with np.errstate(under="ignore"):
         histogram[...] = np.stack([values, np.square(errors)], axis=-1)
     return histogram
-
-
-def read_result(source: Any) -> Result:
-    """Read what `Result.write` wrote, from a path or an open uproot directory."""
-    from rootpval.io.stored import read_findings, reading
-
-    with reading(source) as stored:
-        return Result(read_findings(stored))
-
-
-def merge(parts: Iterable[Any]) -> Result:
-    """Combine runs of one analysis that have different seeds.
-
-    Parameters
-    ----------
-    parts
-        Results, paths or open uproot directories. Files are read one at a time.
-
-    Raises
-    ------
-    InputError
-        If two parts share a seed, or differ in anything but their toys.
-    """
-    if isinstance(parts, str | os.PathLike | Result):
-        raise InputError("merge takes a list of results or paths.")
-    return Result(merge_findings(_named(number, part) for number, part in enumerate(parts, 1)))
-
-
-def _named(number: int, part: Any) -> tuple[str, Findings]:
-    name = repr(os.fspath(part)) if isinstance(part, str | os.PathLike) else f"part {number}"
-    return name, (part if isinstance(part, Result) else read_result(part)).findings
