@@ -1,0 +1,88 @@
+"""Signs of life on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from numba.core import event
+
+from rootpval.cli.terminal import say
+from rootpval.names import printable
+
+SECONDS_BEFORE_BAR = 2.0
+SECONDS_BETWEEN_LINES = 30.0
+
+
+class _Display:
+    """A bar on a terminal, and now and then a line in a log file. Short runs show neither."""
+
+    def __init__(self) -> None:
+        self._terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + (SECONDS_BEFORE_BAR if self._terminal else SECONDS_BETWEEN_LINES)
+        self._bar: Any = None
+        self._stage: tuple[str, int] | None = None
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._terminal:
+            self._draw(printable(label), done, total)
+        else:
+            say(f"{label}: {done / max(total, 1):.0%}")
+            self._due = time.monotonic() + SECONDS_BETWEEN_LINES
+
+    def _draw(self, label: str, done: int, total: int) -> None:
+        if self._bar is None:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.TaskProgressColumn(),
+                progress.TimeRemainingColumn(),
+                console=console.Console(file=sys.stderr),
+                transient=True,
+                refresh_per_second=4,
+            )
+            self._task = self._bar.add_task(label, total=total)
+            self._bar.start()
+        if self._stage != (label, total) or not done:
+            self._stage = label, total
+            self._bar.reset(self._task, description=label, total=total, completed=done)
+        self._bar.update(self._task, completed=done)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A `progress` callback for a run. The bar goes away at the end."""
+    display = _Display()
+    try:
+        yield display
+    finally:
+        display.close()
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        # Users' own numba functions may be compiled in every run.
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("rootpval."):
+            self.said = True
+            say("Compiling for this machine. Later runs start sooner.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Say once that numba compiles. Loading from its cache raises no such event."""
+    with event.install_listener("numba:compile", _Announcer()):
+        yield
