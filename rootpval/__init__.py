@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rootpval.analysis import load as load
     from rootpval.description import *  # noqa: F403
     from rootpval.errors import InputError as InputError
+    from rootpval.results.check import Check as Check
     from rootpval.results.kinds import merge as merge
     from rootpval.results.kinds import read_result as read_result
     from rootpval.results.limit import Limit as Limit
@@ -23,6 +24,7 @@ _HOMES = {
     **dict.fromkeys(("Axis", "Channel", "Correlation", "Parameter", "Sample"), "description"),
     **dict.fromkeys(("Systematic", "Test", "Toys", "Workspace"), "description"),
     **dict.fromkeys(("merge", "read_result"), "results.kinds"),
+    "Check": "results.check",
     "InputError": "errors",
     "Limit": "results.limit",
     "Result": "results.run",

@@ -17,3 +17,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if not names:
         return "There are none."
     return "Known: " + ", ".join(names[:12]) + (", ..." if len(names) > 12 else ".")
+
+
+class WriteError(InputError):
+    """A finished result could not be written. It is kept as `result`."""
+
+    result: object = None

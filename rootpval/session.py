@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
 from rootpval.description import Test, Toys, validated
-from rootpval.errors import InputError, suggestion
+from rootpval.errors import InputError, WriteError, suggestion
 from rootpval.inference.options import Options
 from rootpval.results.base import Answer
 from rootpval.sampling.checkpoint import Checkpoint
@@ -96,7 +96,12 @@ def answer(
     ) as runner:
         result = work(Session(Options(**chosen), runner, stamp, observed))
     if output is not None:
-        result.write(output)
+        try:
+            result.write(output)
+        except InputError as error:
+            failure = WriteError(str(error))
+            failure.result = result
+            raise failure from error
     if checkpoint is not None:
         checkpoint.clear()
     return result

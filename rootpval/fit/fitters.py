@@ -48,7 +48,7 @@ def fit_confirmed(likelihood: Likelihood, experiments: Experiments, start: Float
     improved = np.flatnonzero(finer.status == GOOD)
     fast.replace(improved, finer.take(improved))
     fits = fit_minuit(likelihood, experiments, fast.theta)
-    # Where Minuit finds nothing better, the Newton point stands: it lies on a bound exactly, not just near it.
+    # Where Minuit finds nothing better, the Newton point stands: it lies exactly on any bound.
     agreed = np.flatnonzero((fast.status == GOOD) & (fits.value > fast.value - 1e-4))
     fits.replace(agreed, fast.take(agreed))
     return fits

@@ -44,8 +44,8 @@ def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floa
     names = [model.names[column] for column in columns]
     if not complete:
         raise InputError(
-            f"A global fit over {', '.join(names)} would need more than {MAX_SEARCH_POINTS:,} starting points. "
-            "Narrow their ranges, or fix one and scan it."
+            f"A global fit over {', '.join(names)} would need more than {MAX_SEARCH_POINTS:,} starting "
+            "points. Narrow their ranges, or fix one and scan it."
         )
     values = low + units * (high - low)
     if len(columns) == 1:

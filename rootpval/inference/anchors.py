@@ -130,16 +130,17 @@ def _step(
         factors = np.where(old.base > 0, old.means / old.base, 1)
         pull = np.where(np.isfinite(last)[:, None], (factors - 1) / last[:, None], by_counts)
         by_normals, direction = _responses(ensemble, old, np.array([by_counts * factors, pull]))
-    # An emptied bin would give the rare toy that has an event in it a huge weight.
-    lowest = np.minimum(-3, np.log(0.05 / np.maximum(old.base, 1e-300)))
+    # Emptied bins would give the rare toy with an event there a huge weight, so a twentieth of one stays.
+    lowered = (old.base * (by_counts < 0)).sum(axis=1, keepdims=True)
+    lowest = np.log(0.05 / np.maximum(lowered, 1))
     stiffness = np.maximum((by_normals * direction).sum(axis=1), 0)
 
     def tilts(strengths: Floats) -> Floats:
-        return np.clip(strengths[:, None] * by_counts, lowest, _STEEPEST_TILT)
+        return np.asarray(np.clip(strengths[:, None] * by_counts, lowest, _STEEPEST_TILT))
 
     def gain(strengths: Floats) -> Floats:
         counted: Floats = (by_counts * (ensemble.tilted(old.base, tilts(strengths)) - old.base)).sum(axis=1)
-        return counted + strengths * stiffness
+        return np.asarray(counted + strengths * stiffness)
 
     wanted = rise + (by_counts * (old.means - old.base)).sum(axis=1) + (by_normals * old.shifts).sum(axis=1)
     most = _STEEPEST_TILT / np.maximum(np.abs(by_counts).max(axis=1), 1e-6)
@@ -148,7 +149,7 @@ def _step(
 
 
 def _responses(ensemble: Ensemble, anchors: Anchors, weights: Floats) -> Floats:
-    """Derivatives by the normals of weighted sums of the null's means. `weights` is (sums, anchors, counts)."""
+    """Derivatives by the normals of sums of the null's means, with `weights` (sums, anchors, counts)."""
     step, responses = 1e-3, np.empty((len(weights), *anchors.shifts.shape))
     for i in range(ensemble.normals):
         moved = anchors.shifts.copy()

@@ -1,4 +1,4 @@
-"""Large-sample formulas (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727), shown beside the toys' values."""
+"""Large-sample formulas (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727) to compare toys with."""
 
 import numpy as np
 from scipy import special

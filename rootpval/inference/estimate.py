@@ -113,10 +113,9 @@ class Estimate:
             below, above = np.sqrt(np.cumsum(errors[: bulk - 1] ** 2)), tail_errors[: bulk - 1]
             above *= below / np.maximum(np.hypot(below, above), 1e-300)
         order = slice(None, None, sign)
-        arrays = (bins, errors, np.minimum(tails, 1), tail_errors)
-        return Distribution(
-            sign * edges[order] + 0.0, *(a[order].copy() for a in arrays), toys=self.tally.toys
-        )  # type: ignore[misc]
+        arrays = (sign * edges + 0.0, bins, errors, np.minimum(tails, 1), tail_errors)
+        edges, bins, errors, tails, tail_errors = (array[order].copy() for array in arrays)
+        return Distribution(edges, bins, errors, tails, tail_errors, self.tally.toys)
 
 
 def _summing_to(total: float, bins: Floats, errors: Floats) -> Floats:

@@ -46,7 +46,7 @@ def parameter_table(problem: Problem) -> dict[str, dict[str, Any]]:
 
 def spectra(problem: Problem) -> dict[str, Spectra]:
     model, data, best = problem.model, problem.question.data, problem.best_fit
-    shown = model.binned_on([np.linspace(*channel.edges, _DISPLAY_BINS + 1) for channel in model.unbinned])
+    shown = model.binned_on([np.linspace(c.edges[0], c.edges[1], _DISPLAY_BINS + 1) for c in model.unbinned])
     rates = shown.expected(np.array([problem.null, problem.null if best is None else best]))
     result = {}
     for channel in shown.channels:

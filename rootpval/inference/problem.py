@@ -135,7 +135,7 @@ class Problem:
             return
         values = self.statistic.fitted_by(fit_confirmed)(self.data)
         if isinstance(self.statistic, LikelihoodRatio):
-            # A null fit that is stuck in a poor minimum would fake a signal. The best fit may know a better one.
+            # A null fit stuck in a poor minimum would fake a signal. The best fit may know a better one.
             start = self.model.point(self.question.null, values.fits[1].theta[0])
             again = fit_confirmed(self.statistic.likelihoods[0], self.data, start)
             if again.status[0] != FAILED and again.value[0] < values.fits[0].value[0] - 1e-3:
@@ -180,6 +180,7 @@ class Problem:
 def _converged(fits: Fits, name: str) -> Floats:
     if fits.status[0] == FAILED:
         raise InputError(
-            f"The {name} fit to the data does not converge. Give the parameters closer values or narrower ranges."
+            f"The {name} fit to the data does not converge. "
+            "Give the parameters closer values or narrower ranges."
         )
     return np.asarray(fits.theta[0])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval.arrays import Flags, Floats
 from rootpval.inference.anchors import Anchors, divergence
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.importance import Components, Mixture, Thinning
@@ -13,15 +13,16 @@ from rootpval.sampling.tally import LOG_WEIGHT, Y
 from rootpval.solve import solve_increasing
 
 _RUNG_SPACING = 1.7  # standard deviations
+_DOUBTFUL_SHARE = 0.08
 
 
 def depth(anchors: Anchors) -> float:
     """The distance of the tail from the null, in standard deviations."""
-    return math.sqrt(2 * _usable(anchors).surprise.min())
+    return math.sqrt(2 * anchors.surprise[_trusted(anchors)].min())
 
 
-def _usable(anchors: Anchors) -> Anchors:
-    return anchors.take(anchors.reached) if anchors.reached.any() else anchors
+def _trusted(anchors: Anchors) -> Flags:
+    return anchors.reached | ~anchors.reached.any()
 
 
 def single(ensemble: Ensemble, anchor: Anchors) -> Mixture:
@@ -32,22 +33,25 @@ def single(ensemble: Ensemble, anchor: Anchors) -> Mixture:
 
 def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mixture:
     """The anchors, weaker copies down to the null itself, and a stronger copy beyond the threshold."""
-    z, anchors = max(depth(anchors), 0.1), _usable(anchors)
-    shares = _shares(ensemble, anchors)
-    anchors, shares = anchors.take(shares > 1e-6 / len(shares)), shares[shares > 1e-6 / len(shares)]
+    z, trusted = max(depth(anchors), 0.1), _trusted(anchors)
+    # A search that fell short of the threshold does not prove that the tail has no part that way.
+    shares = np.full(len(trusted), _DOUBTFUL_SHARE / max((~trusted).sum(), 1))
+    shares[trusted] = _shares(ensemble, anchors.take(trusted))
+    kept = (shares > 1e-6 / len(shares)) & (trusted | (anchors.surprise > 0.01))
+    anchors, shares, trusted = anchors.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
     steps = math.ceil(z / _RUNG_SPACING)
     heights = np.append(np.arange(1, steps + 1) / steps, 1 + _RUNG_SPACING / z)[:, None]
 
     def surprise(factors: Floats) -> Floats:
         scale = factors[..., None]
-        return divergence(
-            anchors.base, ensemble.tilted(anchors.base, scale * anchors.tilts), scale * anchors.shifts
-        )
+        means = ensemble.tilted(anchors.base, scale * anchors.tilts)
+        return divergence(anchors.base, means, scale * anchors.shifts)
 
+    aims = np.where(trusted, anchors.surprise, np.maximum(anchors.surprise, z**2 / 2))
     start = heights * np.ones(len(shares))
-    most = np.minimum(3 * start, 650 / np.maximum(np.abs(anchors.tilts).max(axis=1), 1e-9))
-    factors = solve_increasing(surprise, heights**2 * anchors.surprise + 1e-12, start, most, 0.02)[..., None]
-    factors[steps - 1] = 1
+    most = np.minimum(np.where(trusted, 3, 30) * start, 650 / np.abs(anchors.tilts).max(axis=1, initial=1e-9))
+    factors = solve_increasing(surprise, heights**2 * aims + 1e-12, start, most, 0.02)[..., None]
+    factors[steps - 1, trusted] = 1
     tilts, shifts = (
         np.vstack([np.zeros(rows.shape[1]), *(factors * rows)]) for rows in (anchors.tilts, anchors.shifts)
     )

@@ -77,7 +77,7 @@ def run_test(problem: Problem, options: Options, runner: Runner) -> Findings:
         point=dict(question.point),
     )
     y_alternative, y_fixed = (
-        e and e.distribution(trial.edges, None, trial.sign) for e in (alternative, fixed)
+        None if e is None else e.distribution(trial.edges, None, trial.sign) for e in (alternative, fixed)
     )
     free = {problem.model.names[i]: int(i) for i in np.flatnonzero(problem.model.free)}
     rows = toy_rows(null.tally, trial.sign, free if problem.statistic.likelihoods else {})
@@ -226,7 +226,8 @@ def alternative_keys(null: Estimate, alternative: Estimate, warnings: list[str])
     if not short:
         short = error = plain_upper_bound(alternative.tally.units)
         warnings.append(
-            "No toy of the alternative fell short of the observed value, so p_alternative and cls are upper bounds."
+            "No toy of the alternative fell short of the observed value, "
+            "so p_alternative and cls are upper bounds."
         )
     keys = {"p_alternative": short, "p_alternative_error": error}
     if background > 0:

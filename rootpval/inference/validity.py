@@ -42,7 +42,8 @@ def _place(cells: Cells, index: int) -> str:
         if index < (bins := cells.twin.bins[channel.name]).stop:
             number = index - bins.start
             span = f"[{channel.edges[number]:g}, {channel.edges[number + 1]:g})"
-            return f"{f'bin {number + 1} ' * (channel.name in cells.model.bins)}{span} of channel {channel.name!r}"
+            label = f"bin {number + 1} " if channel.name in cells.model.bins else ""
+            return f"{label}{span} of channel {channel.name!r}"
     raise IndexError(index)
 
 
@@ -65,5 +66,6 @@ def check_data(cells: Cells, theta: Floats, data: Experiments, hypothesis: str) 
         x = events.values[0]
         if x.size and (bad := np.flatnonzero(~(model.density(i, theta[None], x)[0] > 0))).size:
             raise InputError(
-                f"Channel {channel.name!r} has an event at {x[bad[0]]:g}, where the {hypothesis} expects none. {advice}"
+                f"Channel {channel.name!r} has an event at {x[bad[0]]:g}, "
+                f"where the {hypothesis} expects none. {advice}"
             )

@@ -170,7 +170,8 @@ class Block:
             shapes = (systematic.up, entry.sample.shape, systematic.down)
             if entry.static is None:
                 raise InputError(
-                    f"Sample {entry.sample.name!r} has varied templates, so its own cannot depend on parameters."
+                    f"Sample {entry.sample.name!r} has varied templates, "
+                    "so its own cannot depend on parameters."
                 )
             up, down = (
                 np.ravel(shape.integrator(edges, references)(self.constants)) for shape in shapes[::2]

@@ -75,7 +75,7 @@ class Ensemble:
         self.events = sum(float(self.means[where].sum()) for where in self.unbinned)
         if self.events > MAX_EVENTS_PER_TOY:
             raise InputError(
-                f"A toy would have {self.events:.3g} unbinned events, and the limit is {MAX_EVENTS_PER_TOY:,}. "
+                f"A toy would have {self.events:.3g} unbinned events; the limit is {MAX_EVENTS_PER_TOY:,}. "
                 "Give the channel bins."
             )
 

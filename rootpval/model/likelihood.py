@@ -17,7 +17,8 @@ _CACHED_VALUES = 400_000
 _NO_ROWS = np.empty((0, 0))
 
 # glibc hands freed blocks above a threshold back to the system, and faulting them in again costs more than
-# the arithmetic on them. Freeing one large block raises that threshold, as any large array would (mallopt(3)).
+# the arithmetic on them. Freeing one large block raises the threshold, as any large array would
+# (see mallopt(3)).
 np.empty(4_000_000)
 
 

@@ -106,7 +106,7 @@ class Model:
 
     @cached_property
     def bin_owners(self) -> dict[int, int]:
-        """Bin -> a Gaussian-constrained parameter that scales that bin alone, so has a closed-form optimum."""
+        """Bin -> a Gaussian-constrained parameter that scales only it, so has a closed-form optimum."""
         places: dict[str, set[int]] = {}
         elsewhere: set[str] = set()
         for channel in self.channels:
@@ -152,7 +152,7 @@ class Model:
         return guards
 
     def binned_on(self, meshes: Sequence[Floats]) -> "Model":
-        """The same model with each unbinned channel cut into cells, which makes Asimov data ordinary counts."""
+        """The same model with each unbinned channel cut into cells, so that Asimov data are counts."""
         if not self.unbinned:
             return self
         cut = [

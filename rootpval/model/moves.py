@@ -80,7 +80,12 @@ def _autoregressive(rng: np.random.Generator, normals: Floats, step: Floats | fl
 
 
 def _thinned(
-    rng: np.random.Generator, counts: Floats, old: Floats, new: Floats, stride: float, total: int | None
+    rng: np.random.Generator,
+    counts: Floats | Integers,
+    old: Floats,
+    new: Floats,
+    stride: float,
+    total: int | None,
 ) -> Integers:
     """Keep events that both intensities share, and draw the rest afresh."""
     shared = (1 - stride) * np.minimum(old, new)
@@ -108,9 +113,7 @@ def _follow(
     for i, (channel, where) in enumerate(zip(model.unbinned, ensemble.unbinned, strict=True)):
         if channel.events is None:
             first, second = (means[:, where].sum(axis=1, keepdims=True) for means in (before, after))
-            sizes = _thinned(rng, old.latent[i].sizes[:, None] * 1.0, first, second, stride, None)[
-                :, 0
-            ].copy()
+            sizes = _thinned(rng, old.latent[i].sizes[:, None], first, second, stride, None)[:, 0].copy()
         else:
             sizes = np.full(toys, channel.events)
         latent.append(_moved_events(rng, old.latent[i], sizes, stride))

@@ -158,7 +158,7 @@ class Importance:
 
 
 def _overlaps(rung: Integers, parts: Floats) -> Floats:
-    """Toys from a rung belong as much to its neighbour as the neighbour's belong to it (Bennett's identity)."""
+    """A rung's toys belong as much to its neighbour as the neighbour's do to it (Bennett's identity)."""
     pairs = np.arange(parts.shape[1] - 1)
     terms = (rung[:, None] == pairs) * parts[:, 1:] - (rung[:, None] == pairs + 1) * parts[:, :-1]
     return np.array(

@@ -42,7 +42,7 @@ class _Population:
     @property
     def y(self) -> Floats:
         """Chain by chain."""
-        return self.rows[self.order, Y]
+        return self.rows[:, Y].take(self.order)
 
     def _counted(self, rows: Floats) -> Floats:
         self.statuses += np.bincount(rows[:, STATUS].astype(np.int64), minlength=3)
@@ -66,9 +66,8 @@ class _Population:
 
     def seeds(self, survivors: Integers, chains: int) -> Integers:
         """Systematic resampling, which keeps the share of each part of the tail as it is."""
-        return survivors[
-            ((np.arange(chains) + self.rng.random()) * (len(survivors) / chains) * (1 - 1e-15)).astype(int)
-        ]
+        places = (np.arange(chains) + self.rng.random()) * (len(survivors) / chains) * (1 - 1e-15)
+        return survivors.take(places.astype(np.int64))
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,8 @@ def find_levels(trial: Trial, rng: np.random.Generator, evaluations: float) -> L
     chains = min(_PILOT_CHAINS, most_chains(trial))
     population, tail = _Population(trial, rng, chains * CHAIN_LENGTH), trial.binning.tail
     levels: list[float] = []
-    strides, stride, log_p, stuck = [], 0.5, 0.0, 0
+    strides: list[float] = []
+    stride, log_p, stuck = 0.5, 0.0, 0
     while True:
         y = np.sort(population.y)
         level = y[int(len(y) * (1 - _SURVIVING))]

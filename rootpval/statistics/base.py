@@ -46,7 +46,7 @@ class Statistic(ABC):
 
     def tolerance(self, y: Floats | float) -> Floats | float:
         """How far from `y` a value still ties with it: the noise of the fits, or of rounding."""
-        return 2e-4 * bool(self.likelihoods) + 1e-11 * abs(y)
+        return 2e-4 * bool(self.likelihoods) + 1e-11 * np.abs(y)
 
     def fitted_by(self, fitter: Fitter) -> Self:
         other = copy.copy(self)
@@ -61,6 +61,22 @@ class Statistic(ABC):
                 again = fit_minuit(likelihood, experiments.take(finite), fits.theta[finite])
                 largest = max(largest, 2 * float((fits.value[finite] - again.value).max()))
         return largest
+
+
+class AnyOf(Statistic):
+    """A statistic that is high when any of several others is in its tail, as a maximum over a scan is.
+
+    Attributes
+    ----------
+    part_sign
+        1 if the parts' tails are on the right, -1 if on the left.
+    """
+
+    part_sign: int = 1
+
+    @abstractmethod
+    def parts(self, threshold: float) -> list[tuple[Statistic, float]]:
+        """Each part, and the value of `part_sign` times it at which the whole reaches `threshold`."""
 
 
 class OfSpectra(Statistic):

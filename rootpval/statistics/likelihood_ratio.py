@@ -22,7 +22,7 @@ _CONSTRAINED_REACH = 4.0
 
 
 def _null_search(cells: Cells, theta: Floats, free: Flags, bounds: Bounds) -> Search:
-    """Fits start at `theta`, which is enough unless it holds a peak so weak that a toy can fake a better one."""
+    """Fits start at `theta`, which is enough unless it holds a peak so weak that a toy can outdo it."""
     twin, generic = cells.twin, geometry.jittered(cells.twin, theta, free)
     columns = geometry.winding(twin, generic, free & geometry.unconstrained(twin), bounds)
     weak = [c for c in columns if geometry.sweep(twin, theta, c, bounds)[1] < _ANCHORED_PEAK]
@@ -82,9 +82,8 @@ class LikelihoodRatio(Statistic):
         low, high = twin.prior_interval(_CONSTRAINED_REACH) if lost.any() else self.bounds
         loose = geometry.unconstrained(twin)
         self.box = np.where(loose, self.bounds[0], low), np.where(loose, self.bounds[1], high)
-        self.searched = np.array(
-            [c for c in np.flatnonzero(lost & self.free) if loose[c] or self._roams(twin, c)], int
-        )
+        searched = [c for c in np.flatnonzero(lost & self.free).tolist() if loose[c] or self._roams(twin, c)]
+        self.searched = np.array(searched, dtype=np.int64)
         for column in self.searched:
             if not np.isfinite(self.box[1][column] - self.box[0][column]):
                 raise InputError(
@@ -96,7 +95,7 @@ class LikelihoodRatio(Statistic):
         self._alternative = Search(model, self.free, self.bounds, self._grids(twin, generic))
         self.likelihoods = (self._null.likelihood, self._alternative.likelihood)
 
-    def sides(self, column: int) -> list[float]:
+    def sides(self, column: int | np.int64) -> list[float]:
         """The directions in which a parameter can leave the null."""
         room = {
             1.0: self.bounds[1][column] - self.theta[column],
@@ -146,7 +145,7 @@ class LikelihoodRatio(Statistic):
         return grids + [position_grid(twin, generic, column, self.bounds) for column in winding]
 
     def _starts_flat(self, twin: Model) -> bool:
-        """Whether the spectrum has no slope at the null, as with a squared coupling, so that a fit would stay."""
+        """Whether the spectrum has no slope at the null, as with a squared coupling: a fit would stay."""
         origin = self.theta[None]
         moves = np.diag(self.steps(twin, origin)[0])[self.strengths]
         near, far = (
