@@ -1,58 +1,48 @@
-"""What the peers' benchmarks share: the cases, the options and the clock.
+"""What the programs of against_peers.py share: the cases, the arguments and the clock.
 
-Import this before any numerical library, as it confines the process to one core. Each benchmark
-prints one JSON object per case. `mean_q` is a check on the fits: about 0.5 for toys under the null.
+Each is run as `with_NAME.py CASE SECONDS FOLDER OUTPUT` and writes one JSON object to OUTPUT. Import this
+before any numerical library, as it confines the process to one core.
 """
 
-import argparse
 import json
+import math
 import os
 import sys
 import time
 from pathlib import Path
+from statistics import NormalDist
 
 for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):
     os.environ[f"{library}_NUM_THREADS"] = "1"
 if hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-TEST_CASES = Path(__file__).resolve().parents[3] / "tests" / "cases"
-BINNED = ("templates", "templates_mc_stat", "atlas_2l2j")
-
 # The model of tests/cases/fixed_mass.toml.
 EVENTS, LOW, HIGH, SLOPE, MEAN, SIGMA, OBSERVED = 1000, 100.0, 160.0, 0.03, 125.0, 2.0, 25.0
 
 
-def parser(description, cases):
-    result = argparse.ArgumentParser(description=description)
-    result.add_argument("--case", action="append", choices=cases, help="may be repeated; default: all")
-    result.add_argument(
-        "--folder", type=Path, help="the folder of atlas_2l2j.toml, which is skipped without it"
-    )
-    result.add_argument("--seconds", type=float, default=3.0, help="least CPU time of a measurement")
-    return result
+def arguments():
+    """The case, the least CPU seconds of a measurement, and the folder of the case's files."""
+    return sys.argv[1], float(sys.argv[2]), Path(sys.argv[3])
 
 
-def chosen(options, cases):
-    for case in options.case or cases:
-        if case == "atlas_2l2j" and options.folder is None:
-            print("Skipping atlas_2l2j, which needs --folder.", file=sys.stderr)
-        else:
-            yield case
+def fixed_mass_events(signal=40):
+    """Data for fixed_mass, which has none, on which the tools' fits can be compared."""
+    background, reach = EVENTS - signal, math.expm1(-SLOPE * (HIGH - LOW))
+    falling = [LOW - math.log1p((i + 0.5) / background * reach) / SLOPE for i in range(background)]
+    return falling + [NormalDist(MEAN, SIGMA).inv_cdf((i + 0.5) / signal) for i in range(signal)]
 
 
 def workspace(case, folder):
-    """The HistFactory JSON of a binned case."""
-    if case != "atlas_2l2j":
-        return json.loads((TEST_CASES / f"{case}.json").read_bytes())
+    """The HistFactory JSON of a binned case: the one that its analysis file names, or the one beside it."""
     import tomllib
 
     import jsonpatch
 
-    names = tomllib.loads((folder / f"{case}.toml").read_text(encoding="utf-8"))["workspace"]
-    return jsonpatch.apply_patch(
-        *(json.loads((folder / names[key]).read_bytes()) for key in ("file", "patch"))
-    )
+    names = tomllib.loads((folder / f"{case}.toml").read_text(encoding="utf-8")).get("workspace", {})
+    specification = json.loads((folder / names.get("file", f"{case}.json")).read_bytes())
+    patch = json.loads((folder / names["patch"]).read_bytes()) if "patch" in names else []
+    return jsonpatch.apply_patch(specification, patch)
 
 
 def measure(run, seconds):
@@ -69,16 +59,12 @@ def measure(run, seconds):
         toys = 2 * (int(toys * min(10, 1.3 * seconds / max(spent, 1e-3))) // 2 + 1)
 
 
-def report(peer, version, case, by_settings):
-    """Print the fastest of the measurements, which are keyed by their settings."""
+def fastest(by_settings):
+    """The fastest of the measurements, which are keyed by their settings."""
     rates = {settings: result["toys_per_cpu_second"] for settings, result in by_settings.items()}
     best = max(rates, key=rates.get)
-    row = {
-        "peer": peer,
-        "version": version,
-        "case": case,
-        "settings": best,
-        **by_settings[best],
-        "tried": rates,
-    }
-    print(json.dumps(row), flush=True)
+    return {"settings": best, **by_settings[best], "tried": rates}
+
+
+def report(version, **row):
+    Path(sys.argv[4]).write_text(json.dumps({"version": version, **row}), encoding="utf-8")

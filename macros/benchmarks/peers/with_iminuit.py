@@ -9,7 +9,6 @@ import numba
 import numpy as np
 from common import EVENTS, HIGH, LOW, MEAN, SIGMA, SLOPE
 
-CASES = ("fixed_mass",)
 SPAN = HIGH - LOW
 
 
@@ -24,27 +23,30 @@ def cost(x, peak, parameters):
     return -2 * total
 
 
-def run(rng, toys):
-    values = []
-    for _ in range(toys):
-        x = -np.log1p(rng.random(EVENTS) * math.expm1(-SLOPE * SPAN)) / SLOPE
-        peak = np.exp(-(((x + LOW - MEAN) / SIGMA) ** 2) / 2) / (SIGMA * math.sqrt(2 * math.pi))
-        minuit = iminuit.Minuit(partial(cost, x, peak), np.array([0.0, SLOPE]))
-        minuit.strategy = 0
-        minuit.errors = 0.01, 0.002
-        minuit.limits[0] = 0, 1
-        minuit.fixed[0] = True
-        null = minuit.migrad().fval
-        minuit.fixed[0] = False
-        minuit.values[0] = 0.005  # On the bound itself, Minuit sees no slope.
-        values.append(max(null - minuit.migrad().fval, 0.0))
-    return values
+def q(x):
+    peak = np.exp(-(((x + LOW - MEAN) / SIGMA) ** 2) / 2) / (SIGMA * math.sqrt(2 * math.pi))
+    minuit = iminuit.Minuit(partial(cost, x, peak), np.array([0.0, SLOPE]))
+    minuit.strategy = 0
+    minuit.errors = 0.01, 0.002
+    minuit.limits[0] = 0, 1
+    minuit.fixed[0] = True
+    null = minuit.migrad().fval
+    minuit.fixed[0] = False
+    minuit.values[0] = 0.005  # On the bound itself, Minuit sees no slope.
+    return max(null - minuit.migrad().fval, 0.0)
 
 
 def main():
-    options = common.parser(__doc__, CASES).parse_args()
-    result = common.measure(partial(run, np.random.default_rng(1)), options.seconds)
-    common.report("numba and iminuit", iminuit.__version__, "fixed_mass", {"strategy 0": result})
+    _, seconds, _ = common.arguments()
+    rng = np.random.default_rng(1)
+
+    def run(toys):
+        return [q(-np.log1p(rng.random(EVENTS) * math.expm1(-SLOPE * SPAN)) / SLOPE) for _ in range(toys)]
+
+    observed = q(np.array(common.fixed_mass_events()) - LOW)
+    common.report(
+        iminuit.__version__, settings="strategy 0", observed=observed, **common.measure(run, seconds)
+    )
 
 
 if __name__ == "__main__":

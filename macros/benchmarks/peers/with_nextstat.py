@@ -12,18 +12,14 @@ import common
 import nextstat
 import numpy as np
 import uproot
-from scipy import stats
-
-CASES = ("fixed_mass", *common.BINNED)
 
 
 def fixed_mass(folder):
-    span = common.SLOPE * (common.HIGH - common.LOW)
-    events = stats.truncexpon(span, common.LOW, 1 / common.SLOPE).rvs(common.EVENTS, random_state=1)
+    events = np.array(common.fixed_mass_events())
     with uproot.recreate(folder / "data.root") as file:
         file.mktree("events", {"x": np.float64}).extend({"x": events})
     parameters = {
-        "mu": (0.0, 0.0, 10.0),
+        "mu": (1.0, 0.0, 10.0),  # A fit that starts at 0 stays there.
         "slope": (-common.SLOPE, -0.2, 0.1),
         "background": (common.EVENTS, 0.0, 2 * common.EVENTS),
         "mean": (common.MEAN,) * 3,
@@ -61,23 +57,24 @@ def fixed_mass(folder):
 
 
 def main():
-    options = common.parser(__doc__, CASES).parse_args()
+    case, seconds, folder = common.arguments()
     nextstat.set_threads(1)
-    for case in common.chosen(options, CASES):
-        if case == "fixed_mass":
-            with tempfile.TemporaryDirectory() as folder:
-                model = fixed_mass(Path(folder))
-        else:
-            model = nextstat.from_pyhf(json.dumps(common.workspace(case, options.folder)))
+    if case == "fixed_mass":
+        with tempfile.TemporaryDirectory() as scratch:
+            model = fixed_mass(Path(scratch))
+    else:
+        model = nextstat.from_pyhf(json.dumps(common.workspace(case, folder)))
+    scan = nextstat.profile_scan(model, [0.0])
+    observed = 2 * (scan["points"][0]["nll_mu"] - scan["nll_hat"])
 
-        def run(toys, model=model):
-            nextstat.hypotest_toys(1.0, model, n_toys=toys // 2, seed=1)
+    def run(toys):
+        nextstat.hypotest_toys(1.0, model, n_toys=toys // 2, seed=1)
 
-        results = {}
-        for mode in ("fast", "parity"):
-            nextstat.set_eval_mode(mode)
-            results[f"toy CLs, {mode}"] = common.measure(run, options.seconds)
-        common.report("NextStat", nextstat.__version__, case, results)
+    results = {}
+    for mode in ("fast", "parity"):
+        nextstat.set_eval_mode(mode)
+        results[f"toy CLs, {mode}"] = common.measure(run, seconds)
+    common.report(nextstat.__version__, observed=observed, **common.fastest(results))
 
 
 if __name__ == "__main__":
