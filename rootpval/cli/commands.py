@@ -7,6 +7,7 @@ import typer
 
 from rootpval.cli.terminal import emit, show
 from rootpval.errors import InputError
+from rootpval.names import printable
 
 app = typer.Typer(
     help="Toy p-values and distributions of test statistics, from ROOT files.",
@@ -139,3 +140,41 @@ def merge(
             result.write(output)
     finally:
         show(result, as_json)
+
+
+@app.command()
+def check(analysis: AnalysisFile, as_json: AsJson = False) -> None:
+    """Validate an analysis, and show its yields, its fit and the asymptotic result."""
+    from rootpval.cli.asking import loaded
+
+    with loaded(analysis) as ready:
+        checked = ready.check()
+    show(checked, as_json)
+
+
+@app.command()
+def inspect(file: Annotated[str, typer.Argument(metavar="FILE.root", help="A path or a URL.")]) -> None:
+    """List what a ROOT file offers, and print an analysis file to start from."""
+    from rootpval.io.inspection import inspect_file
+
+    found = inspect_file(file)
+    # As comments, the listing lets the whole output be saved as an analysis file.
+    emit("".join(f"# {line}\n" for line in found.text().split("\n")) + "\n" + found.starter.rstrip())
+
+
+@app.command()
+def plot(
+    result: Annotated[str, typer.Argument(metavar="RESULT.root", help="What a command wrote with -o.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FOLDER", help="Default: the folder of the result."),
+    ] = None,
+    file_format: Annotated[
+        Literal["png", "pdf", "svg"], typer.Option("--format", help="Of the files.")
+    ] = "png",
+) -> None:
+    """Draw the figures of a result, as RESULT_NAME.png."""
+    from rootpval.cli.figures import save_figures
+
+    for path in save_figures(result, output, file_format):
+        emit(printable(str(path)))

@@ -3,7 +3,7 @@
 import html
 import math
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
@@ -96,7 +96,7 @@ def run_report(summary: Summary) -> list[Section]:
         Section("Warnings", _shortened([(warning,) for warning in summary.warnings], _SHOWN)),
         Section("Toys", list(_toys(summary))),
         Section("Checks", _checks(summary.checks), ("check", "value", "limit", "")),
-        Section("Parameters", _parameters(summary), ("name", "best fit", "null", "pull", "")),
+        parameter_section(summary.parameters, summary.analysis.get("test", {}).get("null", {})),
     ]
     return [section for section in sections if section.rows]
 
@@ -175,23 +175,26 @@ def _checks(checks: Mapping[str, Mapping[str, Any]]) -> list[Row]:
     ]
 
 
-def _parameters(s: Summary) -> list[Row]:
-    tested = s.analysis.get("test", {}).get("null", {})
+def parameter_section(
+    parameters: Mapping[str, Mapping[str, Any]], tested: Collection[str], shown: int = _SHOWN
+) -> Section:
+    """The fit to the data, with the `shown` parameters that matter most."""
 
     def rank(name: str) -> tuple[bool, bool, float]:
         # Free parameters have no pull. Of the constrained ones, those pulled furthest matter most.
-        fitted = s.parameters[name]
+        fitted = parameters[name]
         pull = fitted.get("pull")
         return name not in tested, not fitted.get("at_bound"), -math.inf if pull is None else -abs(pull)
 
     rows: list[Row] = []
-    for name in sorted(s.parameters, key=rank):
-        fitted = s.parameters[name]
+    for name in sorted(parameters, key=rank):
+        fitted = parameters[name]
         notes = ["tested"] * (name in tested) + ["AT BOUND"] * bool(fitted.get("at_bound"))
         pull = "" if fitted.get("pull") is None else f"{fitted['pull']:+z.2f}"
         best = with_error(fitted.get("value"), fitted.get("error"))
         rows.append((name, best, number(fitted.get("null"), 5), pull, ", ".join(notes)))
-    return _shortened(rows, max(_SHOWN, len(tested)))
+    rows = _shortened(rows, max(shown, len(tested)))
+    return Section("Parameters", rows, ("name", "best fit", "null", "pull", ""))
 
 
 def _shortened(rows: list[Row], count: int) -> list[Row]:
