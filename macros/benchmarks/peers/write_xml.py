@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import common
 from pyhf.writexml import writexml
@@ -12,3 +13,9 @@ if __name__ == "__main__":
         (target / part).mkdir()
     top = writexml(common.workspace(case, folder), target / "xml", target / "data", "model")
     (target / "top.xml").write_bytes(top)
+    # HistFactory would drop the MC statistics of bins whose error is below 5%.
+    for path in (target / "xml").glob("*.xml"):
+        channel = ElementTree.parse(path)
+        setting = ElementTree.Element("StatErrorConfig", RelErrorThreshold="0", ConstraintType="Gaussian")
+        channel.getroot().insert(1, setting)
+        channel.write(path)
