@@ -1,5 +1,6 @@
 """The command line. Slow libraries are imported by the commands that need them."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -30,6 +31,9 @@ def execute(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     """The program `rootpval`. It takes over the process's standard output, and exits."""
+    # Imports make many objects and no garbage. Searching them, here and at the exit, would slow short runs.
+    gc.set_threshold(100_000)
     with reserve_stdout():
         status = execute(sys.argv[1:])
+    gc.freeze()
     sys.exit(status)

@@ -2,22 +2,44 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from numba.core import entrypoints
+
 from rootpval.analysis import Analysis, load
-from rootpval.cli.cluster import connected
+from rootpval.cli.cluster import connected, is_cluster_failure
 from rootpval.cli.interruption import Interrupted
 from rootpval.cli.progress import announcing_compilation, progress_bar
 from rootpval.cli.resuming import own_checkpoint
+from rootpval.io.analysis_file import read_description
+from rootpval.statistics.registry import NAMES
 
 
 @contextmanager
 def loaded(path: Path) -> Iterator[Analysis]:
     """The analysis in a file. Inside the block, what users' code prints goes to standard error."""
-    with redirect_stdout(sys.stderr), announcing_compilation():
+    statistic = read_description(path).test.statistic
+    name = statistic["name"] if isinstance(statistic, Mapping) else statistic
+    with (
+        redirect_stdout(sys.stderr),
+        announcing_compilation(),
+        _without_numba_extensions() if name in NAMES else nullcontext(),
+    ):
         yield load(path)
+
+
+@contextmanager
+def _without_numba_extensions() -> Iterator[None]:
+    """numba would import every package that extends it, such as Awkward. Only users' code needs them."""
+    before = getattr(entrypoints, "_already_initialized", False)
+    entrypoints._already_initialized = True
+    try:
+        yield
+    finally:
+        entrypoints._already_initialized = before
 
 
 def ask(
@@ -49,6 +71,16 @@ def ask(
                 progress=progress,
             )
         except Interrupted as interruption:
-            if checkpoint is not None and checkpoint.exists():
-                interruption.add_note(f"The same command resumes, from {checkpoint}.")
+            interruption.add_note(_outlook(checkpoint))
             raise
+        except Exception as error:
+            if not (isinstance(error, BrokenExecutor) or (executor and is_cluster_failure(error))):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise SystemExit(f"Error: The workers were lost: {cause}\n{_outlook(checkpoint)}") from None
+
+
+def _outlook(checkpoint: Path | None) -> str:
+    if checkpoint is not None and checkpoint.exists():
+        return f"The same command resumes, from {checkpoint}."
+    return "There is no checkpoint yet, so the same command starts afresh."

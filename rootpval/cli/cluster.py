@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,20 +10,27 @@ from rootpval.errors import InputError
 
 logger = logging.getLogger(__name__)
 
+CONNECT_SECONDS = 10.0
+
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """A client of the scheduler. How long it tries is Dask's setting `distributed.comm.timeouts.connect`."""
+    """A client of the scheduler."""
     try:
         from distributed import Client
     except ModuleNotFoundError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'rootpval[dask]'") from None
     client: Any
     try:
-        client = Client(address, set_as_default=False)  # type: ignore[no-untyped-call]
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None
     with client:
         if not client.nthreads():
             logger.warning("The scheduler has no workers yet. A long run will wait for them.")
         yield client
+
+
+def is_cluster_failure(error: Exception) -> bool:
+    """Whether Dask raised this because the scheduler has gone, or a task has killed its workers."""
+    return isinstance(error, CancelledError | OSError) or type(error).__module__.startswith("distributed.")

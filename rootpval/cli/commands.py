@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from rootpval.cli.terminal import emit, show
-from rootpval.errors import InputError
+from rootpval.errors import WriteError
 from rootpval.names import printable
 
 app = typer.Typer(
@@ -109,9 +109,8 @@ def _add_toy_command(name: str, summary: str) -> None:
         }
         try:
             result = ask(name, analysis, options, output, checkpoint, jobs, scheduler)
-        except InputError as error:
-            if (unwritten := getattr(error, "result", None)) is not None:
-                show(unwritten, as_json)
+        except WriteError as error:
+            show(error.result, as_json)
             raise
         show(result, as_json)
 

@@ -1,9 +1,14 @@
 """Ctrl-C and SIGTERM as one exception, which unwinds the run so that its checkpoint is written."""
 
+import math
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+# Signals often come twice, to the process and to its group. The second must not cut the checkpoint short.
+_SECONDS_TO_UNWIND = 3.0
 
 
 class Interrupted(BaseException):
@@ -16,9 +21,13 @@ class Interrupted(BaseException):
 @contextmanager
 def unwinding_on_signals() -> Iterator[None]:
     """Raise `Interrupted` on SIGINT and SIGTERM."""
+    deaf_until = -math.inf
 
     def interrupt(number: int, frame: FrameType | None) -> None:
-        raise Interrupted(number)
+        nonlocal deaf_until
+        if time.monotonic() >= deaf_until:
+            deaf_until = time.monotonic() + _SECONDS_TO_UNWIND
+            raise Interrupted(number)
 
     before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -54,13 +54,13 @@ class Checked:
     warnings: list[str]
 
 
-def check(question: Question, title: str, refusal: str | None, options: Options | None = None) -> Checked:
+def check(question: Question, title: str, refusal: str | None, options: Options) -> Checked:
     """Raises the InputError that a run with these options would, unless it is the known `refusal`."""
     keys: dict[str, Any] = {}
     warnings = []
     if refusal is None:
         problem = Problem(question)
-        _rehearse(problem, options or Options())
+        _rehearse(problem, options)
         keys = {"observed": problem.observed, "ensemble": problem.kind, **asymptotic_keys(problem)}
         if isinstance(problem.statistic, LikelihoodRatio):
             keys["searched"] = [problem.model.names[column] for column in problem.statistic.searched]

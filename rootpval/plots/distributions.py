@@ -30,7 +30,8 @@ def plot_distribution(findings: Findings) -> Figure:
             widths = np.diff(found.edges)
             density, error = found.probabilities[1:-1] / widths, found.errors[1:-1] / widths
             axes.stairs(density, found.edges, baseline=None, color=colour, ls=dashes, lw=2, label=label)
-            low = np.maximum(density - error, 0)
+            # A bin with one toy has an error of 100%, and its band would fill the logarithmic axis.
+            low = np.maximum(density - error, density / 10)
             axes.stairs(density + error, found.edges, baseline=low, fill=True, color=colour, alpha=0.25, lw=0)
             shown.append(density[density > 0])
         # Depths that only the other curves reach would squeeze the null's.
@@ -54,6 +55,7 @@ def plot_tail(findings: Findings) -> Figure:
         if summary.degrees_of_freedom and summary.tail == "right":
             q = np.linspace(max(found.edges[0], 0), found.edges[-1], 400)
             label = f"Wilks, {summary.degrees_of_freedom} d.o.f." + ", one-sided" * bool(summary.one_sided)
+            label += ", local" * (summary.p_local is not None)
             wilks = wilks_tail(q, summary.degrees_of_freedom, bool(summary.one_sided))
             axes.plot(q, wilks, color=style.ALTERNATIVE, linestyle="--", label=label)
         _mark_p(axes, summary)

@@ -51,7 +51,10 @@ def plot_spectrum(findings: Findings, channel: str) -> Figure:
             )
         _set_scales(top, spectra)
         top.set_ylabel("Events per bin")
-        bottom.set_xlabel("x")
+        if len(spectra.edges) > 2:
+            bottom.set_xlabel("x")
+        else:  # A counting channel has no observable.
+            bottom.set_xticks([])
         style.set_title(top, ": ".join(filter(None, [findings.summary.title, channel])))
         style.add_legend(top)
     return figure
