@@ -187,7 +187,7 @@ def test_job_travels_once_and_again_when_lost(eager):
         for _ in range(3):
             runner.run(np.exp, Draw(), 30, Draws, "")
         assert sum(executor.with_job) == 1
-        workers._received.clear()
+        executor.submit(lambda *_: workers._memory.jobs.clear(), None, None).result()
         assert runner.run(np.exp, Draw(), 30, Draws, "").blocks == 30
         assert 2 <= sum(executor.with_job) <= 3
 

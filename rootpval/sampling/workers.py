@@ -38,21 +38,29 @@ _WORKER_ENVIRONMENT = {
 Outcome = tuple[int, Any, float]
 """The position of an argument, the result for it, and the seconds that it took."""
 
-# A worker's memory of jobs, by the digest of their pickles. Losing it costs only time.
-_received: dict[str, Any] = {}
-_received_lock = threading.Lock()
+
+class _Memory(threading.local):
+    """A worker's jobs, by the digest of their pickles. Losing them costs only time.
+
+    Each thread has its own copies, because models reuse their buffers and users' objects may have state.
+    """
+
+    def __init__(self) -> None:
+        self.jobs: dict[str, Any] = {}
+
+
+_memory = _Memory()
 
 
 def _work(digest: str, job_pickle: bytes | None, call_pickle: bytes, arguments: bytes) -> bytes | None:
     """Run one task on a worker. None asks for the task again, with the job."""
-    with _received_lock:
-        if digest in _received:
-            job = _received.pop(digest)
-        elif job_pickle is None:
-            return None
-        else:
-            job = pickle.loads(job_pickle)
-        _keep(_received, digest, job)
+    if digest in _memory.jobs:
+        job = _memory.jobs.pop(digest)
+    elif job_pickle is None:
+        return None
+    else:
+        job = pickle.loads(job_pickle)
+    _keep(_memory.jobs, digest, job)
     call = pickle.loads(call_pickle)
     return _pack([_timed(call, job, position, argument) for position, argument in pickle.loads(arguments)])
 
