@@ -48,7 +48,7 @@ def _program(
     pass
 
 
-def _add_toy_command(name: str, summary: str) -> None:
+def _add_toy_command(name: str, summary: str, *, excludes: bool = False) -> None:
     @app.command(name, help=summary)
     def command(
         analysis: AnalysisFile,
@@ -81,7 +81,7 @@ def _add_toy_command(name: str, summary: str) -> None:
             int | None, _option(_SAMPLING, "N", "Toys per draw of the nuisance parameters from their priors.")
         ] = None,
         confidence_level: Annotated[
-            float | None, _option(_SAMPLING, "FRACTION", "Of a limit. Default: 0.95.", hidden=name != "limit")
+            float | None, _option(_SAMPLING, "FRACTION", "Of exclusions. Default: 0.95.", hidden=not excludes)
         ] = None,
         jobs: Annotated[
             int | None, _option(_COMPUTING, "N", "Processes on this machine. Default: 1.")
@@ -116,8 +116,10 @@ def _add_toy_command(name: str, summary: str) -> None:
 
 
 _add_toy_command("run", "The p-value and the distribution of the statistic.")
-_add_toy_command("limit", "The CLs upper limit on the null's parameter, observed and expected.")
-_add_toy_command("scan", "One test per point of the scan table.")
+_add_toy_command(
+    "limit", "The CLs upper limit on the null's parameter, observed and expected.", excludes=True
+)
+_add_toy_command("scan", "One test per point of the scan table.", excludes=True)
 _add_toy_command("sensitivity", "The thresholds of 3 and 5 sigma, and the significance to expect.")
 
 
