@@ -13,7 +13,7 @@ from rootpval.inference.run import run_test
 from rootpval.io.analysis_file import read_description
 from rootpval.io.build import build
 from rootpval.results.run import Result
-from rootpval.session import A, Keywords, PathLike, Session, answer
+from rootpval.session import A, Keywords, PathLike, Session, answer, options_of
 from rootpval.statistics.registry import Choice
 from rootpval.statistics.user import load_function
 
@@ -53,6 +53,12 @@ class Analysis:
             tail=test.tail,
             ensemble=test.ensemble,
         )
+
+    def __repr__(self) -> str:
+        definition, title = self._question.definition, self.description.title
+        free = sum(not parameter.fixed for parameter in definition.parameters)
+        counts = f"channels: {len(definition.channels)}, free parameters: {free}"
+        return f"<Analysis{f' {title!r}' if title else ''}: {self._question.statistic.name}, {counts}>"
 
     def _choice(self, test: Test, folder: Path) -> Choice:
         options = dict(test.statistic) if isinstance(test.statistic, Mapping) else {"name": test.statistic}
@@ -108,7 +114,8 @@ class Analysis:
         from rootpval.inference.check import check
         from rootpval.results.check import Check
 
-        return Check(check(self._question, self.description.title, self._refusal))
+        options = options_of(self.description.toys)
+        return Check(check(self._question, self.description.title, self._refusal, options))
 
     def cost(self) -> "Cost":
         """-ln L of the data as a cost function of iminuit, for MINOS, contours and the like."""

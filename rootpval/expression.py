@@ -60,6 +60,9 @@ class Expression:
         """
         stack: list[Any] = []
         try:
+            if len(self._steps) == 1:  # Most are a name or a number, and fits evaluate them at every step.
+                kind, content = self._steps[0]
+                return values[content] if kind == NAME else content
             with np.errstate(all="ignore"):
                 for kind, content in self._steps:
                     if kind == NAME:

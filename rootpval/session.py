@@ -73,7 +73,7 @@ def answer(
         raise InputError(f"There is no option {key!r}. {suggestion(key, Keywords.__annotations__)}")
     given: dict[str, Any] = {key: value for key, value in keywords.items() if value is not None}
     toys = _overridden(table, {key: value for key, value in given.items() if key in Toys.model_fields})
-    chosen = {f.name: value for f in fields(Options) if (value := getattr(toys, f.name)) is not None}
+    options = options_of(toys)
     observed = validated(Test, {"observed": given.get("observed")}).observed
     stamp = stamp | {"version": metadata.version("rootpval")}
 
@@ -84,7 +84,7 @@ def answer(
         check_output(output, inputs)
         folder = folder or f"{os.fspath(output)}.checkpoint"
     if folder is not None:
-        identity = json.dumps([command, stamp, chosen, observed], sort_keys=True)
+        identity = json.dumps([command, stamp, vars(options), observed], sort_keys=True)
         checkpoint = Checkpoint(Path(folder), hashlib.sha256(identity.encode()).hexdigest())
         seed = checkpoint.seed if seed is None else seed
     with Runner(
@@ -94,7 +94,7 @@ def answer(
         checkpoint=checkpoint,
         progress=given.get("progress"),
     ) as runner:
-        result = work(Session(Options(**chosen), runner, stamp, observed))
+        result = work(Session(options, runner, stamp, observed))
     if output is not None:
         try:
             result.write(output)
@@ -105,6 +105,10 @@ def answer(
     if checkpoint is not None:
         checkpoint.clear()
     return result
+
+
+def options_of(toys: Toys) -> Options:
+    return Options(**{f.name: value for f in fields(Options) if (value := getattr(toys, f.name)) is not None})
 
 
 def _overridden(table: Toys, given: dict[str, Any]) -> Toys:

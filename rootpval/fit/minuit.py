@@ -1,5 +1,7 @@
 """The authority: one experiment at a time through iminuit, on the same likelihood and gradient."""
 
+from collections.abc import Callable
+
 import numpy as np
 from iminuit import Minuit
 
@@ -34,7 +36,8 @@ class Cost:
 
     def _evaluate(self, x: Floats) -> None:
         sums = self._objective(_ONLY, x, curvature=False)
-        self._x, self._value, self._gradient = x, float(sums.value[0]), np.nan_to_num(sums.gradient[0])
+        self._x, self._value, self._gradient = x, float(sums.value[0]), sums.gradient[0]
+        self._gradient[~np.isfinite(self._gradient)] = 0
         if self._value < self.best_value:
             self.best_theta, self.best_value = self._objective.theta[0].copy(), self._value
         elif self._value == np.inf:
@@ -49,6 +52,29 @@ class Cost:
         self(*values)
         return self._gradient
 
+    def curvature(self, *values: float | Floats) -> Floats:
+        """Second derivatives from one batch of gradients, where Minuit would make thousands of calls."""
+        x, likelihood, steps = np.ravel(values), self._likelihood, self._steps
+        gradient = self.grad(x)
+        moves = 1e-4 * np.where(x - self._low > self._high - x, -steps, steps)
+        points, rows = x + np.diag(moves), []
+        size = likelihood.batch_size(self._objective.experiments)
+        for part in np.split(points, range(size, len(x), size)):
+            copies = self._objective.experiments.take(np.zeros(len(part), dtype=np.int64))
+            sums = likelihood.bind(copies, self.best_theta)(np.arange(len(part)), part, curvature=False)
+            rows.append(np.where(np.isfinite(sums.value)[:, None], sums.gradient, np.nan))
+        matrix = (np.vstack(rows) - gradient) / moves[:, None]
+        matrix = np.nan_to_num((matrix + matrix.T) / 2, posinf=0, neginf=0)
+        np.fill_diagonal(matrix, np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), steps**-2.0))
+        return matrix
+
+    def diagonal(self, *values: float | Floats) -> Floats:
+        """Rough second derivatives for MIGRAD to start from. They are positive, as it needs."""
+        x, gradient, steps = np.ravel(values), self.grad(*values), self._steps
+        # Minuit's transformation turns a slope against a nearby bound into this much curvature.
+        room = np.maximum(np.where(gradient > 0, x - self._low, self._high - x), 1e-12 * steps)
+        return np.asarray(steps**-2.0 + np.abs(gradient) / (2 * room) * (room < steps))
+
     def steps(self) -> Floats:
         """Errors from the curvature of each parameter alone. Minuit's first steps need their size."""
         sums = self._objective(_ONLY, self.start)
@@ -62,11 +88,11 @@ class Cost:
         errors = np.where((errors > 0) & np.isfinite(errors), errors, widest / 4)
         return np.clip(errors, 1e-12 * widest, (self._high - self._low) / 4) + 1e-300
 
-    def minuit(self, *, inside: bool = True) -> Minuit:
+    def minuit(self, *, inside: bool = True, **derivatives: Callable[..., Floats]) -> Minuit:
         """A `Minuit` at the best point so far, by default moved off the bounds, where it sees no gradient."""
-        steps = self.steps()
+        steps = self._steps = self.steps()
         start = np.clip(self.start, self._low + inside * steps / 10, self._high - inside * steps / 10)
-        minuit = Minuit(self, start, grad=self.grad, name=self.names)
+        minuit = Minuit(self, start, grad=self.grad, name=self.names, **derivatives)
         minuit.errors, minuit.limits = steps, list(self._parameters.values())
         minuit.strategy, minuit.tol = 0, 0.005
         return minuit
@@ -85,15 +111,17 @@ def fit_minuit(likelihood: Likelihood, experiments: Experiments, start: Floats) 
 
 def _migrad(cost: Cost) -> bool:
     for attempt in range(4):
-        before, minuit = cost.best_value, cost.minuit()
-        minuit.strategy = min(attempt, 1)
+        before = cost.best_value
+        minuit = cost.minuit(g2=cost.diagonal) if attempt < 2 else cost.minuit()
+        # Strategy 1 ends with HESSE, whose calls go as the square of the parameters.
+        minuit.strategy = int(attempt >= (1 if len(cost.names) < 20 else 3))
         minuit.migrad(iterate=1)
         # MIGRAD can stop short and report success, so it must also have come down to the best point seen.
         if minuit.valid and minuit.fval < cost.best_value + 1e-3:
             return True
         # Against a zero rate the gradient never vanishes. There, a minimum is what no method improves on.
         if cost.met_wall:
-            cost.minuit(inside=False).simplex()
+            cost.minuit(inside=False).simplex(ncall=400 + len(cost.names))
             if attempt and cost.best_value > before - 1e-4:
                 return True
     return False
@@ -105,7 +133,7 @@ def errors(likelihood: Likelihood, experiment: Experiments, theta: Floats) -> Fl
     cost = Cost(likelihood, experiment, theta)
     inside = (cost.start > likelihood.low[likelihood.free]) & (cost.start < likelihood.high[likelihood.free])
     if inside.any():
-        minuit = cost.minuit(inside=False)
+        minuit = cost.minuit(inside=False, hessian=cost.curvature)
         minuit.fixed, minuit.strategy = ~inside, 1
         if minuit.hesse().covariance is not None:
             result[likelihood.free[inside]] = np.array(minuit.errors)[inside]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_confirmed, fit_fast
@@ -27,6 +27,7 @@ _SCATTER = (9.2, 4.2, 2.9, 3.1, 5.7)
 _FEWEST_NULL_TOYS = 400
 _EDGE_LEVELS = special.ndtr(np.linspace(-3.2, 3.2, 500))
 _RESAMPLES = 100
+_SIGNIFICANT = 3.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -142,12 +143,24 @@ def _expected(
     samples = np.vstack([counts, rng.multinomial(toys, counts / toys, _RESAMPLES)])
     clb = np.maximum(np.cumsum(samples[:, ::-1], axis=1)[:, ::-1], 1) / toys
     cls = clsb / clb
-    # What was too deep to be measured lies lowest.
-    order = np.argsort(np.nan_to_num(cls), axis=1, kind="stable")
-    below = np.cumsum(np.take_along_axis(samples, order, axis=1), axis=1)
-    chosen = np.take_along_axis(order, (below[:, None] < toys * LEVELS[:, None]).sum(axis=2), axis=1)
+    order = _rising(cls[0], clsb_errors / clb[0], clb[0] * toys)
+    chosen = order[(np.cumsum(samples[:, order], axis=1)[:, None] < toys * LEVELS[:, None]).sum(axis=2)]
     quantiles = np.take_along_axis(cls, chosen, axis=1)
     scatter = np.nan_to_num(quantiles[1:]).std(axis=0)
     # Failed fits can move a quantile by their share, as chance moves it by the binomial error.
     scatter *= np.sqrt(1 + failed**2 * toys / (LEVELS * (1 - LEVELS)))
     return quantiles[0], np.hypot(scatter, (clsb_errors / clb[0])[chosen[0]])
+
+
+def _rising(cls: Floats, errors: Floats, null_toys: Floats) -> Integers:
+    """The edges in order of CLs. It is taken to fall along them, except where it rises significantly.
+
+    Sorting by the measured values would gather the downward fluctuations in the lowest quantiles.
+    """
+    margins = np.exp(
+        _SIGNIFICANT * np.sqrt(np.minimum(errors / np.maximum(cls, 1e-300), 1) ** 2 + 1 / null_toys)
+    )
+    keys, key = np.empty(len(cls)), math.inf
+    for i, (value, margin) in enumerate(zip(cls.tolist(), margins.tolist(), strict=True)):
+        keys[i] = key = min(max(key, value / margin), value * margin) if value > 0 else key
+    return len(keys) - 1 - np.argsort(keys[::-1], kind="stable")

@@ -162,7 +162,7 @@ class Hunt:
     def _place(self, readings: Readings, side: int) -> float | None:
         """Where a flank should lie, or None if there is no room for one."""
         x, misses = readings.x, readings.heights - side * _FLANK
-        if not len(x) or (np.abs(readings.heights) > 1).all() and not self._has_passed(readings):
+        if (np.abs(readings.heights) > 1).all() and not self._has_passed(readings):
             return min(self.start + side * _FLANK / self.slope, self.end)
         last = np.flatnonzero(misses < 0).max(initial=-1)
         if last < 0:

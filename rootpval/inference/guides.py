@@ -1,7 +1,6 @@
 """Anchors for every part of a tail, for the statistics that have a gradient."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
 from rootpval.sampling.sampler import Trial
-from rootpval.statistics.base import AnyOf
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.linear import Linear
 
@@ -28,16 +26,7 @@ _NEGLIGIBLE = 12.0
 _TOLERANCE = 1e-3
 
 
-def _parts(trial: Trial) -> list[Trial]:
-    whole = trial.statistic
-    assert isinstance(whole, AnyOf) and trial.threshold is not None
-    parts = whole.parts(trial.threshold)
-    return [replace(trial, statistic=part, sign=whole.part_sign, threshold=at) for part, at in parts]
-
-
 def is_guided(trial: Trial) -> bool:
-    if isinstance(trial.statistic, AnyOf):
-        return trial.sign > 0 and all(map(is_guided, _parts(trial)))
     return isinstance(trial.statistic, Linear) or (
         isinstance(trial.statistic, LikelihoodRatio) and trial.sign > 0
     )
@@ -46,8 +35,6 @@ def is_guided(trial: Trial) -> bool:
 def find_anchors(trial: Trial) -> Anchors:
     ensemble, statistic = trial.ensemble, trial.statistic
     assert trial.threshold is not None
-    if isinstance(statistic, AnyOf):
-        return Anchors.joined([find_anchors(part) for part in _parts(trial)])
     if isinstance(statistic, Linear):
         return _linear_anchor(ensemble, statistic, trial.sign, trial.threshold)
     assert isinstance(statistic, LikelihoodRatio)

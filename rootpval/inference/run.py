@@ -42,14 +42,29 @@ def run_test(problem: Problem, options: Options, runner: Runner) -> Findings:
     trial, evaluations = make_trial(problem, options)
     best_fit = problem.best_fit if options.proposal == "best_fit" else None
     null = estimate_tail(trial, options, runner.branch(0), best_fit)
+    alternative = (
+        None if problem.alternative is None else _alternative(problem, trial, options, runner.branch(2))
+    )
+    return conclude(problem, trial, null, alternative, options, runner, evaluations)
+
+
+def conclude(
+    problem: Problem,
+    trial: Trial,
+    null: Estimate,
+    alternative: Estimate | None,
+    options: Options,
+    runner: Runner,
+    evaluations: int,
+) -> Findings:
+    """Add the local p-value and the toys without priors. `evaluations` were spent outside the estimates."""
     keys = null_keys(null, trial.threshold, options, several_parts=has_several_parts(problem))
     others: list[Estimate] = []
     if keys.get("p") and isinstance(problem.statistic, LikelihoodRatio) and problem.statistic.searched.size:
         others.append(_local(problem, trial, options, runner.branch(1)))
         keys |= _local_keys(others[-1], keys)
-    alternative = fixed = None
-    if problem.alternative is not None:
-        alternative = _alternative(problem, trial, options, runner.branch(2))
+    fixed = None
+    if alternative is not None:
         others.append(alternative)
         keys |= alternative_keys(null, alternative, keys["warnings"]) if keys.get("p") else {}
     if len(trial.ensemble.priors):

@@ -14,6 +14,7 @@ from rootpval.model import rate_kernels
 from rootpval.model.parts import Channel, Sample
 from rootpval.model.rate_kernels import Step, Tables, Work
 from rootpval.model.shapes import Integrator, Shape, Values
+from rootpval.model.shapes.quadrature import Density
 
 # Code 4's polynomial meets the exponentials at +1 and -1 in value, slope and curvature.
 _POWERS = np.arange(1, 7)
@@ -36,13 +37,14 @@ def _table(rows: Sequence[Any], *columns: int) -> Integers:
     return np.array(rows, dtype=np.int64).reshape(-1, *columns)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Entry:
     """A sample in its place. `static` holds its integrals if no parameter can change them."""
 
     sample: Sample
     first: int
     bins: int
+    density: Density
     integrate: Integrator
     normalise: Integrator | None
     static: Floats | None
@@ -143,7 +145,8 @@ class Block:
         separate = sample.expected is not None and shape.normaliser is not shape
         normalise = shape.normaliser.integrator(edges[[0, -1]], references) if separate else None
         static = np.ravel(integrate(self.constants)) if shape.parameters <= self.constants.keys() else None
-        return _Entry(sample, self.bins, len(edges) - 1, integrate, normalise, static)
+        density = shape.density if self.binned else shape.density_function(references)
+        return _Entry(sample, self.bins, len(edges) - 1, density, integrate, normalise, static)
 
     def _pooled_row(self, row: Floats) -> int:
         self._pool.append(row)
@@ -205,11 +208,15 @@ class Layout:
         self._factor_slots = [slots_of(expression.names) for expression in block.expressions]
         self._changing: list[tuple[_Entry, int | None, list[int]]] = []
         self._held: list[_Entry] = []
+        # Per sample, the factors that no free parameter moves. While one is zero, its shape is not needed.
+        self._switches: dict[_Entry, list[Expression]] = {}
+        expressions = list(block.expressions)
         self._rows = 0
         names = {name for expression in block.expressions for name in expression.names}
         for s, entry in enumerate(block.entries):
             samples[s, [rate_kernels.FACTORS, rate_kernels.DERIVATIVES]] = len(factors), len(derivatives)
             factors += block.factors[s]
+            self._switches[entry] = [expressions[k] for k in block.factors[s] if not self._factor_slots[k]]
             moving = slots_of(entry.sample.shape.parameters)
             names |= entry.sample.shape.parameters
             row = None
@@ -256,6 +263,9 @@ class Layout:
             values[name] = Dual(value, {slot: 1.0}) if slot >= 0 else value
         return values
 
+    def _is_off(self, entry: _Entry, values: Values) -> bool:
+        return any(not np.any(switch.evaluate(values)) for switch in self._switches[entry])
+
     def fixed_rows(self, theta: Floats, x: Floats) -> Floats:
         """The pool of rows that no free parameter touches, at the points `x` if unbinned."""
         block = self.block
@@ -268,7 +278,10 @@ class Layout:
             rows[:, 2 * k], rows[:, 2 * k + 1] = (up - down) / 2, (up + down) / 2 - nominal
         rows[:, : len(block.pool), 0] = block.pool
         for k, entry in enumerate(self._held, start=len(block.pool)):
-            rows[:, k] = entry.sample.shape.density(x, values)
+            if self._is_off(entry, values):
+                rows[:, k] = 0
+                continue
+            rows[:, k] = entry.density(x, values)
             rows[:, k, :1] = entry.integrate(values) if entry.static is None else entry.static
         return rows.reshape(len(theta), -1)
 
@@ -279,14 +292,15 @@ class Layout:
         varying = np.empty((toys, self._rows * stride))
         x = points() if self._rows and not self.block.binned else np.empty(0)
         for entry, row, moving in self._changing:
-            integrals = entry.integrate(values)
+            off = self._is_off(entry, values)
+            integrals = 0.0 if off else entry.integrate(values)
             if entry.sample.expected is not None:
-                factors.append(1 / entry.total(values, integrals))
+                factors.append(0.0 if off else 1 / entry.total(values, integrals))
             if row is None:
                 continue
             target = varying[:, row * stride :]
             if not self.block.binned:
-                _store(entry.sample.shape.density(x, values), moving, target, stride, stride)
+                _store(0.0 if off else entry.density(x, values), moving, target, stride, stride)
             _store(integrals, moving, target, entry.bins * stride, entry.bins)
         table, slopes = np.empty((toys, len(factors))), np.empty((toys, len(self.tables.factor_slots)))
         for k, factor in enumerate(factors):

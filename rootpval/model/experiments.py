@@ -57,18 +57,3 @@ class Experiments:
     def take(self, toys: Integers | slice) -> "Experiments":
         events = [channel.take(toys) for channel in self.events]
         return Experiments(self.counts[toys], events, self.scores[toys], self.side_counts[toys])
-
-    def packed(self, toy: int) -> Floats:
-        """One experiment as a flat array, which `unpacked` reads back."""
-        parts = [self.counts[toy], self.scores[toy], self.side_counts[toy]]
-        parts += [channel.values[toy, : channel.sizes[toy]] for channel in self.events]
-        return np.concatenate([[len(parts)], [len(part) for part in parts], *parts])
-
-    @staticmethod
-    def unpacked(packed: Floats) -> "Experiments":
-        start = 1 + int(packed[0])
-        ends = np.cumsum(packed[1:start]).astype(int)
-        counts, scores, side_counts, *events = (
-            part[None].copy() for part in np.split(packed[start:], ends[:-1])
-        )
-        return Experiments(counts, [Events(x, np.array([x.size])) for x in events], scores, side_counts)

@@ -11,6 +11,7 @@ from scipy import special
 
 from rootpval.arrays import Floats, Integers
 from rootpval.model.ensemble import Ensemble
+from rootpval.model.shapes.exponent import exponentiate
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import EVERY, LOG_WEIGHT, PARAMETERS, Tally, Y, tally_rows
 
@@ -82,10 +83,7 @@ class Mixture:
             terms += log_shares
             totals[rows] = terms.max(axis=1)
             terms -= totals[rows, None]
-            # Subnormal numbers are slow, and add nothing.
-            parts[rows] = np.add.reduceat(
-                np.exp(np.maximum(terms, -100, out=terms), out=terms), self.rung_starts, axis=1
-            )
+            parts[rows] = np.add.reduceat(exponentiate(terms), self.rung_starts, axis=1)
         sums = parts.sum(axis=1)
         return totals + np.log(sums), parts / sums[:, None]
 

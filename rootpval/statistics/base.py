@@ -63,22 +63,6 @@ class Statistic(ABC):
         return largest
 
 
-class AnyOf(Statistic):
-    """A statistic that is high when any of several others is in its tail, as a maximum over a scan is.
-
-    Attributes
-    ----------
-    part_sign
-        1 if the parts' tails are on the right, -1 if on the left.
-    """
-
-    part_sign: int = 1
-
-    @abstractmethod
-    def parts(self, threshold: float) -> list[tuple[Statistic, float]]:
-        """Each part, and the value of `part_sign` times it at which the whole reaches `threshold`."""
-
-
 class OfSpectra(Statistic):
     """A function of the counts, or of Awkward arrays of events, by channel name."""
 

@@ -10,6 +10,7 @@ from rootpval.dual import Dual, chain, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, times
+from rootpval.model.shapes.exponent import exponentiate
 
 
 class Exponential(Shape):
@@ -61,7 +62,7 @@ def _by_sign(slope: Any, falling: Any, rising: Any) -> Any:
 def _decay(slope: Any, distance: Any) -> Any:
     """exp(slope * distance), in no more arrays than it returns: `distance` is overwritten."""
     height = value_of(slope) * distance if type(slope) is Dual else times(distance, slope)
-    np.exp(height, out=height)
+    height = exponentiate(height)
     spare = distance if distance.shape == height.shape else None
     return chain(height, (slope, lambda: np.multiply(height, distance, out=spare)))
 
@@ -93,8 +94,7 @@ class _DecayIntegrals:
         rate = value_of(slope)
         distance = _by_sign(rate, self.from_low, self.from_high)
         decay = UnitDecay(np.abs(rate) * self.widths)
-        integrals = rate * distance
-        np.exp(integrals, out=integrals)
+        integrals = exponentiate(rate * distance)
         integrals *= self.widths * decay.area()
 
         def partial() -> Any:

@@ -21,6 +21,7 @@ from rootpval.model.shapes.base import (
     require_positive,
     times,
 )
+from rootpval.model.shapes.exponent import exponentiate
 
 Links = tuple[tuple[Any, Partial], ...]
 
@@ -97,11 +98,6 @@ def lifted(exponent: Any, at_nearest: Any) -> Any:
     if np.less(at_nearest, -200).any():
         return exponent + 200 * np.floor(at_nearest / -200)
     return exponent
-
-
-def exponentiate(exponent: Floats) -> Floats:
-    """exp, in place and with a floor of 1e-261, because results that underflow take ten times as long."""
-    return np.exp(exponent.clip(-600.0, np.inf, out=exponent), out=exponent)
 
 
 def gaussian_areas(z: Floats, heights: Floats) -> Any:
