@@ -37,7 +37,7 @@ _SHARED = {
     "ensemble": "ensembles",
     "proposal": "proposals",
 }
-_MIXED = "mixed"
+MIXED = "mixed"
 
 
 def merge_findings(named_parts: Iterable[tuple[str, Findings]]) -> Findings:
@@ -52,15 +52,9 @@ def merge_findings(named_parts: Iterable[tuple[str, Findings]]) -> Findings:
     for name, part in named_parts:
         if parts and (difference := _difference(parts[0], part)):
             raise InputError(f"Cannot merge {names[0]} and {name}: they have different {difference}.")
-        for seed in part.summary.seeds:
-            if seed in owners:
-                raise InputError(
-                    f"Cannot merge {owners[seed]} and {name}: both hold the toys of seed {seed}, "
-                    "which would count twice."
-                )
-            owners[seed] = name
+        claim_seeds(owners, name, part.summary.seeds)
         names.append(name)
-        parts.append(_first_rows(part, room))
+        parts.append(first_rows(part, room))
         room -= len(parts[-1].rows.statistic)
     if not parts:
         raise InputError("There is nothing to merge.")
@@ -79,6 +73,17 @@ def merge_findings(named_parts: Iterable[tuple[str, Findings]]) -> Findings:
     )
 
 
+def claim_seeds(owners: dict[int, str], name: str, seeds: Iterable[int]) -> None:
+    """Note in `owners` that the part `name` has these seeds, unless another has one of them."""
+    for seed in seeds:
+        if seed in owners:
+            raise InputError(
+                f"Cannot merge {owners[seed]} and {name}: both hold the toys of seed {seed}, "
+                "which would count twice."
+            )
+        owners[seed] = name
+
+
 def _close(one: Any, other: Any) -> bool:
     if one is None or other is None:
         return one is other
@@ -89,7 +94,7 @@ def _difference(one: Findings, other: Findings) -> str | None:
     for key, plural in _SHARED.items():
         mine, theirs = getattr(one.summary, key), getattr(other.summary, key)
         if mine != theirs:
-            return f"{plural} ({_first_difference(mine, theirs)})"
+            return f"{plural} ({first_difference(mine, theirs)})"
     if not _close(one.summary.observed, other.summary.observed):
         return f"observed values ({one.summary.observed} and {other.summary.observed})"
     if (one.summary.p is None) != (other.summary.p is None):
@@ -101,27 +106,36 @@ def _difference(one: Findings, other: Findings) -> str | None:
     return None
 
 
-def _first_difference(one: Any, other: Any, path: tuple[str, ...] = ()) -> str:
+def first_difference(one: Any, other: Any, path: tuple[str, ...] = ()) -> str:
     if isinstance(one, dict) and isinstance(other, dict):
         for key in one | other:
             if one.get(key) != other.get(key):
-                return _first_difference(one.get(key), other.get(key), (*path, key))
+                return first_difference(one.get(key), other.get(key), (*path, key))
     return f"at {'.'.join(path)!r}" if path else f"{one!r} and {other!r}"
 
 
 def _estimate(part: Findings) -> tuple[float, float]:
-    """p and its error as the toys gave them, before any bound took their place."""
+    """p and its error as the toys gave them, before any bound took their place or a doubt was added."""
     summary, y = part.summary, part.y_null
-    if not summary.p_is_bound:
-        return summary.p or 0.0, summary.p_error or 0.0
+    p, error = (0.0, 0.0) if summary.p_is_bound else (summary.p or 0.0, summary.p_error or 0.0)
     for index in np.flatnonzero(y.edges == summary.observed):
-        return float(y.tail[index]), float(y.tail_errors[index])
-    return 0.0, 0.0
+        if summary.p_is_bound:
+            return float(y.tail[index]), float(y.tail_errors[index])
+        if summary.failed_fits:
+            return p, min(error, float(y.tail_errors[index]))
+    return p, error
+
+
+def _doubt(part: Findings) -> float:
+    """The part of p's error that is the weight of failed fits. More toys do not shrink it."""
+    error = part.summary.p_error
+    return math.sqrt(1 - (_estimate(part)[1] / error) ** 2) * error if error and not _is_empty(part) else 0.0
 
 
 def _is_empty(part: Findings) -> bool:
     """Whether it is a bound only because none of its plain toys reached the tail."""
-    return part.summary.p_is_bound and part.summary.method == "plain" and _estimate(part)[0] == 0
+    s = part.summary
+    return s.p_is_bound and s.method == "plain" and not s.failed_fits and _estimate(part)[0] == 0
 
 
 def _refuse_dilution(names: Sequence[str], parts: Sequence[Findings]) -> None:
@@ -176,23 +190,37 @@ def _p_keys(parts: Sequence[Findings]) -> dict[str, Any]:
     if p == 0:
         bound = plain_upper_bound(sum(s.toys / s.toys_per_draw for s in summaries))
         return p_value_keys(bound, bound, bound=True)
-    return p_value_keys(p, error)
+    doubt, _ = _mean((_doubt(part), 0.0, part.summary.toys) for part in parts)
+    return p_value_keys(p, math.hypot(error, doubt))
 
 
 def _cls_keys(parts: Sequence[Findings]) -> dict[str, Any]:
     summaries = [part.summary for part in parts]
     toys = [(part.y_alternative or part.y_null).toys for part in parts]
-    above, above_error = _mean(
-        (s.p_alternative, s.p_alternative_error, count) for s, count in zip(summaries, toys, strict=True)
-    )
+    above, above_error = _mean((*_short(s, count), count) for s, count in zip(summaries, toys, strict=True))
     if above is None:
         return {}
+    if above == 0:
+        draws = sum(count / s.toys_per_draw for s, count in zip(summaries, toys, strict=True))
+        above = above_error = plain_upper_bound(draws)
     keys = {"p_alternative": above, "p_alternative_error": above_error}
     below, below_error = _mean((*_cls_denominator(part), part.summary.toys) for part in parts)
     if not below:
         return keys | {"cls": None, "cls_error": None}
     cls = above / below
     return keys | {"cls": cls, "cls_error": math.hypot(above_error, cls * below_error) / below}
+
+
+def _short(s: Summary, toys: int) -> tuple[float | None, float | None]:
+    """`p_alternative` and its error, or zeros where it is the bound from toys that never fell short."""
+    # A single draw that falls short also equals its error, but is a third of the bound.
+    if (
+        s.p_alternative
+        and s.p_alternative == s.p_alternative_error
+        and s.p_alternative * toys > 2 * s.toys_per_draw
+    ):
+        return 0.0, 0.0
+    return s.p_alternative, s.p_alternative_error
 
 
 def _cls_denominator(part: Findings) -> tuple[float, float]:
@@ -246,7 +274,7 @@ def _summary(parts: Sequence[Findings]) -> Summary:
         counts = [count for s in summaries if (count := getattr(s, name)) is not None]
         keys[name] = sum(counts) if counts else None
     for name in ("method", "fitter"):
-        keys[name] = getattr(first, name) if len({getattr(s, name) for s in summaries}) == 1 else _MIXED
+        keys[name] = getattr(first, name) if len({getattr(s, name) for s in summaries}) == 1 else MIXED
     checks: dict[str, dict[str, Any]] = {}
     for s in summaries:
         for name, check in s.checks.items():
@@ -266,7 +294,8 @@ def _summary(parts: Sequence[Findings]) -> Summary:
     )
 
 
-def _first_rows(part: Findings, count: int) -> Findings:
+def first_rows(part: Findings, count: int) -> Findings:
+    """The findings with no more than `count` rows of toys."""
     rows = part.rows
     if len(rows.statistic) <= count:
         return part

@@ -1,0 +1,157 @@
+"""The probability that any point of a scan has a local p-value at or below a level.
+
+Each point's threshold is read off the very toys that then measure the union of the tails. The noise of
+the two largely cancels: points that are copies of each other give the level itself, and points that never
+pass together give its multiple, however few the toys. Thresholds from separate toys would let the luckiest
+of several similar points decide, and so bias the union upwards.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rootpval.arrays import Flags, Floats
+from rootpval.sampling.joint import JointToys
+from rootpval.statistics.base import Statistic
+
+_RESAMPLINGS = 60
+# Rows of weights: as drawn, for the level one error lower and higher, and then resampled.
+_DRAWN, _LOWER, _HIGHER, _RESAMPLED = range(4)
+_DEEPEST = 6.0  # No resampling moves a threshold beyond this many times the level.
+_FEWEST_BATCHES = 4.0
+_TIE_SIGMAS = 4.0
+
+
+@dataclass(frozen=True)
+class Level:
+    """The smallest local p-value, and the point and signed value of the statistic that have it."""
+
+    p: float
+    error: float
+    point: int
+    observed: float
+
+
+@dataclass(frozen=True)
+class Union:
+    """The probability of the union, in units of the level.
+
+    Attributes
+    ----------
+    noise
+        The error from these toys. It includes the bias that resampling shows, and what failed fits and
+        uncovered points leave in doubt.
+    from_level
+        The error that the level's own error causes.
+    uncovered
+        The points whose thresholds too few toys have come near.
+    thresholds
+        For another attempt.
+    pull
+        By how many errors these toys disagree with the level, at the point that has it.
+    """
+
+    value: float
+    noise: float
+    from_level: float
+    uncovered: Flags
+    thresholds: Floats
+    pull: float
+
+
+def measure_union(
+    toys: JointToys, statistics: Sequence[Statistic], level: Level, centres: Floats, rng: np.random.Generator
+) -> Union:
+    """`centres` are typical values of the statistics, and `rng` resamples the batches."""
+    # In units of the level, where squares cannot underflow. How far above it a weight lies does not matter.
+    weights = np.exp(np.minimum(toys.log_weights - math.log(level.p * toys.batches), 100))
+    repeats = np.ones((_RESAMPLED + _RESAMPLINGS, toys.batches))
+    repeats[_RESAMPLED:] = rng.multinomial(toys.batches, repeats[0] / toys.batches, _RESAMPLINGS)
+    levels, spread = np.ones((len(repeats), 1)), level.error / level.p
+    levels[[_LOWER, _HIGHER], 0] = np.exp([-spread, spread])
+
+    passing = np.zeros((len(weights), len(repeats)), dtype=np.float32)
+    uncovered, thresholds, pull = np.ones(len(statistics), dtype=bool), centres.copy(), 0.0
+    for point, statistic in enumerate(statistics if len(weights) else ()):
+        tail = _Tail(toys, point, statistic, weights)
+        shares = tail.shares(repeats, levels)
+        if point == level.point:
+            pull = tail.pull(level)
+        # Identical points with a discrete statistic tie exactly, and noise must not decide between them.
+        if (tie := tail.atom_at(level.observed)) is not None and tail.pull(level) < _TIE_SIGMAS:
+            shares[:, : tie + 1] = 1
+        passing[tail.order] = np.maximum(passing[tail.order], shares.T[tail.run])
+        uncovered[point], thresholds[point] = not tail.is_covered(), tail.threshold(centres[point], level.p)
+
+    sums = np.array([(passing[:, i] * weights * row[toys.batch]).sum() for i, row in enumerate(repeats)])
+    value, resampled = float(sums[_DRAWN]), sums[_RESAMPLED:]
+    doubt = np.minimum(weights[toys.failed], 1).sum() + value * uncovered.mean()
+    noise = math.hypot(resampled.std(ddof=1), resampled.mean() - value, doubt)
+    return Union(value, noise, float(sums[_HIGHER] - sums[_LOWER]) / 2, uncovered, thresholds, abs(pull))
+
+
+class _Tail:
+    """One point's highest toys, in runs of tied values.
+
+    Attributes
+    ----------
+    order, run
+        The toys from the highest down, and the run of each.
+    values, above
+        Each run's value, and the weight at or above it.
+    atoms
+        The runs that several batches have hit. The value then has a probability of its own.
+    """
+
+    def __init__(self, toys: JointToys, point: int, statistic: Statistic, weights: Floats) -> None:
+        y = np.nan_to_num(toys.y[:, point], posinf=1e100, neginf=-1e100)
+        order = np.argsort(-y, kind="stable")
+        deepest = min(int(np.searchsorted(np.cumsum(weights[order]), _DEEPEST)), len(y) - 1)
+        typical = np.abs(y[order[[deepest // 2, deepest]]]).max()
+        self.tolerance = max(float(statistic.tolerance(typical)), 1e-100)
+        steps = np.round(y[order] / self.tolerance)
+        self.order = order[: np.count_nonzero(steps >= steps[deepest])]
+        new = np.append(True, np.diff(steps[: len(self.order)]) != 0)
+        self.run, self.starts = np.cumsum(new) - 1, np.flatnonzero(new)
+        self.weights, self.batch, self.batches = weights[self.order], toys.batch[self.order], toys.batches
+        self.values = y[self.order[self.starts]]
+        self.above = np.cumsum(np.add.reduceat(self.weights, self.starts))
+        first, last = (extreme.reduceat(self.batch, self.starts) for extreme in (np.minimum, np.maximum))
+        self.atoms: Flags = first < last
+        self.crossing = min(int(np.searchsorted(self.above, 1.0)), len(self.above) - 1)
+
+    def shares(self, repeats: Floats, levels: Floats) -> Floats:
+        """How much of each run passes. A single toy stands for a range of values, and may pass in part."""
+        masses = np.add.reduceat(repeats[:, self.batch] * self.weights, self.starts, axis=1)
+        before = np.pad(np.cumsum(masses, axis=1)[:, :-1], ((0, 0), (1, 0)))
+        shares = np.clip(levels - before, 0, masses) / np.maximum(masses, 1e-300)
+        return np.where(self.atoms, shares > 1 - 1e-9, shares)
+
+    def atom_at(self, value: float) -> int | None:
+        found = np.flatnonzero(self.atoms & (np.abs(self.values - value) <= self.tolerance))
+        return int(found[0]) if found.size else None
+
+    def _by_batch(self, runs: int) -> Floats:
+        return np.bincount(self.batch, self.weights * (self.run < runs), self.batches).astype(np.float64)
+
+    def pull(self, level: Level) -> float:
+        """By how many errors the tail from the observed value lies above the level."""
+        sums = self._by_batch(np.count_nonzero(self.values >= level.observed - self.tolerance))
+        if not (total := float(sums.sum())):
+            return -math.inf
+        error = math.sqrt(self.batches) * float(sums.std(ddof=1)) / total
+        return math.log(total) / max(math.hypot(error, level.error / level.p), 1e-9)
+
+    def is_covered(self) -> bool:
+        sums = self._by_batch(self.crossing + 1)
+        return bool(self.above[-1] >= 1 and sums.sum() ** 2 >= _FEWEST_BATCHES * (sums**2).sum())
+
+    def threshold(self, centre: float, level: float) -> float:
+        """Where the tail falls to the level, taking its logarithm to be linear in between."""
+        value, excess = float(self.values[self.crossing]), math.log(self.above[self.crossing])
+        if self.crossing and excess > 0:
+            fall = excess - math.log(max(self.above[self.crossing - 1], 1e-300))
+            return value + (float(self.values[self.crossing - 1]) - value) * excess / fall
+        return value + abs(value - centre) * excess / max(-excess - math.log(level), 1.0)
