@@ -209,3 +209,31 @@ def test_the_fast_fitter_finds_what_minuit_finds():
     slow = fit_slow(Likelihood(likelihood.model, likelihood.model.free, profile=False), toys, null)
     assert FAILED not in (*fast.status, *slow.status)
     assert fast.value == pytest.approx(slow.value, abs=1e-3)
+
+
+def with_a_second_minimum(kind):
+    """A background, its parameters, and its spectrum as a function of the nuisance parameter u."""
+    b = np.array([50, 20, 5])
+    if kind == "quadratic":
+        linear, square = np.array([16, 8, 3]), np.array([2, 1, 0.5])
+        samples = {"b": template(b), "l": template(linear, scale="u"), "q": template(square, scale="u**2")}
+        return samples, {"value": 0, "range": [-12, 10]}, lambda u: (b + linear * u + square * u**2, 0)
+    # Beyond one sigma a varied template is linear, and the data below lie there.
+    up, down = np.array([62, 25, 5.5]), np.array([58, 24, 10])
+    varied = {"u": {"up": {"counts": up.tolist()}, "down": {"counts": down.tolist()}}}
+    samples = {"b": template(b, systematics=varied)}
+    return samples, {"value": 0}, lambda u: (b + np.abs(u) * (np.where(u > 0, up, down) - b), u[:, 0] ** 2)
+
+
+@pytest.mark.parametrize(("kind", "data"), [("quadratic", [50, 20, 13]), ("same sign", [85, 35, 20])])
+def test_a_second_minimum_of_the_null_does_not_fake_a_signal(kind, data):
+    samples, nuisance, background = with_a_second_minimum(kind)
+    rates, constraint = background(np.linspace(-12, 10, 2201)[:, None])
+    costs = [
+        (deviance(np.array(data), rates + np.array([0, 0, s])).sum(axis=1) + constraint).min()
+        for s in np.arange(0, 25, 0.05)
+    ]
+    channel = {"data": {"counts": data}, "samples": samples | {"s": template([0, 0, 1], scale="s")}}
+    problem = problem_of(analysis(channel, {"u": nuisance, "s": POSITIVE}, null={"s": 0}))
+    assert problem.observed == pytest.approx(costs[0] - min(costs), abs=0.01)
+    assert problem.statistic(problem.data).y == pytest.approx([problem.observed], abs=0.01)

@@ -15,9 +15,9 @@ from rootpval.description import Description
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_confirmed
+from rootpval.fit.search import search_for_data
 from rootpval.io.analysis_file import read_description
 from rootpval.io.build import build
-from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
 
 CASES = Path(__file__).parent / "cases"
@@ -127,8 +127,9 @@ def assert_same_likelihood(setup, spec, rename=lambda name: name):
 def fitted(setup, held=None):
     """Our best point, by name."""
     model, held = Model(setup.definition), held or {}
-    likelihood = Likelihood(model, model.free & ~model.mask(held))
-    fits = fit_confirmed(likelihood, model.observed(setup.data), model.point(held))
+    start = model.point(held)
+    search = search_for_data(model, model, model.free & ~model.mask(held), start)
+    fits = search(fit_confirmed, model.observed(setup.data), start)
     assert fits.status[0] != FAILED
     return dict(zip(model.names, fits.theta[0], strict=True)), 2 * fits.value[0]
 
@@ -137,8 +138,8 @@ def assert_fit_is_as_good(setup, spec):
     reference, data = oracle(spec)
     best = fitted(setup)[0]
     ours = -2 * reference.logpdf([best[name] for name in reference.config.par_names], data)[0]
-    # Both minimisers stop within about 1e-4 of the minimum.
-    assert ours <= pyhf.infer.mle.fit(data, reference, return_fitted_val=True)[1] + 2e-4
+    theirs = pyhf.infer.mle.fit(data, reference, return_fitted_val=True)[1]
+    assert ours <= theirs + 1e-6
 
 
 def assert_same_parameters(setup, spec):
