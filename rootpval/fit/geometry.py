@@ -103,3 +103,15 @@ def at_distance(model: Model, origins: Floats, directions: Floats, bounds: Bound
     """The point on each ray whose spectrum is this many standard deviations from the origin's."""
     start = embedded(model, origins)
     return along(origins, directions, bounds, lambda theta: lengths(embedded(model, theta) - start), distance)
+
+
+def at_distances(
+    model: Model, origin: Floats, direction: Floats, bounds: Bounds, distances: Floats
+) -> Floats:
+    """`at_distance` for several distances on one ray."""
+    start, rays = embedded(model, origin[None]), np.ones((len(distances), 1))
+
+    def measure(theta: Floats) -> Floats:
+        return lengths(embedded(model, theta) - start) / distances
+
+    return along(rays * origin, rays * direction, bounds, measure, 1.0)

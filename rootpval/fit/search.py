@@ -35,6 +35,12 @@ class Grid:
     neighbours: Integers
 
 
+def line(model: Model, column: int, values: Floats) -> Grid:
+    """A grid of increasing values of one parameter."""
+    neighbours = np.clip(np.arange(len(values))[:, None] + [-1, 1], 0, len(values) - 1)
+    return Grid(np.array([column]), values[:, None], model.mask([model.names[column]]), neighbours)
+
+
 def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floats], Floats]) -> Grid:
     """A grid over `box`. `embed` maps values of `columns` to spectra, scaled to the reference signal."""
     low, high = box[0][columns], box[1][columns]
@@ -49,8 +55,7 @@ def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floa
         )
     values = low + units * (high - low)
     if len(columns) == 1:
-        steps = np.arange(len(units))[:, None] + [-1, 1]
-        return Grid(columns, values, model.mask(names), np.clip(steps, 0, len(units) - 1))
+        return line(model, int(columns[0]), values[:, 0])
     vectors = np.nan_to_num(embed(values))
     nearest = [
         np.argsort(geometry.lengths(vectors - v), kind="stable")[: 2 * len(columns) + 3] for v in vectors
@@ -112,7 +117,7 @@ class Search:
         for neighbours in grid.neighbours.T:
             promising &= gains >= gains[neighbours]
         ranked = np.argsort(np.where(promising, -gains, np.inf), axis=0, kind="stable")[:_POLISHED]
-        chosen = np.take_along_axis(promising & ((gains > 0) | ~grid.held.any()), ranked, axis=0)
+        chosen = np.take_along_axis(promising & (gains > 0), ranked, axis=0)
         chosen[0] = True
         rank, toy = np.nonzero(chosen)
         starts = start[toy]

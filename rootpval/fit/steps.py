@@ -10,6 +10,7 @@ from rootpval.model.rate_kernels import dot
 
 FRESH, SEARCHING, CONVERGED, STALLED, IMPOSSIBLE = range(5)
 MEMORY = 6
+_FORGETS = -1
 
 
 class State(NamedTuple):
@@ -172,7 +173,8 @@ def _plan_step(
 def _accept(sums: Sums, t: int, state: State, toy: int, theta: Floats) -> None:
     near = state.status[toy] == SEARCHING and state.value[toy] - sums.value[t] < 0.3
     k = state.remembered[toy] % MEMORY
-    state.remembered[toy] = state.remembered[toy] + 1 if near else 0
+    if state.remembered[toy] != _FORGETS:
+        state.remembered[toy] = state.remembered[toy] + 1 if near else 0
     for i in range(state.x.shape[1]):
         state.moves[toy, k, i] = state.trial[toy, i] - state.x[toy, i]
         state.changes[toy, k, i] = sums.gradient[t, i] - state.gradient[toy, i]
@@ -216,6 +218,9 @@ def advance(
             length = 1.0
         elif value == math.inf and not cautious[toy]:
             cautious[toy], state.status[toy], length = True, FRESH, 0.0
+        elif value == math.inf and state.remembered[toy] > 0:
+            # The secants have unlearnt the curvature that keeps a rate from crossing zero.
+            state.remembered[toy], state.status[toy], length = _FORGETS, FRESH, 0.0
         elif -slope < 1e-3 * tolerance:
             state.status[toy] = STALLED
         elif value == math.inf:

@@ -85,16 +85,38 @@ Linearise = Callable[[Experiments, Integers], tuple[Floats, Floats, Floats, Flag
 
 def settle(ensemble: Ensemble, linearise: Linearise, tilts: Floats) -> Anchors:
     """The anchors to which these tilts lead."""
-    count = len(tilts)
-    tilts, shifts = tilts.copy(), np.zeros((count, ensemble.normals))
-    strengths, reached, active = np.full(count, np.nan), np.zeros(count, dtype=bool), np.arange(count)
+    shifts, floors = np.zeros((len(tilts), ensemble.normals)), np.full_like(tilts, -np.inf)
+    return _settled(ensemble, linearise, tilts.copy(), shifts, floors, np.arange(len(tilts)))
+
+
+def softened(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> Anchors:
+    """The anchors, and others that leave a few events in the bins which they nearly empty.
+
+    With few events the edge of the tail is so curved that such toys hold much of it.
+    """
+    emptied, found = anchors.tilts < -1, [anchors]
+    before, after = ((means * emptied).sum(axis=1) for means in (anchors.base, anchors.means))
+    for fewer, events in ((0.2, 1), (1.5, 3)):
+        if (rows := np.flatnonzero((before > fewer) & (after < 0.7 * events) & anchors.reached)).size:
+            floors = np.where(emptied, np.log(events / np.maximum(before, events))[:, None], -np.inf)
+            tilts = np.maximum(anchors.tilts, floors)
+            again = _settled(ensemble, linearise, tilts, anchors.shifts.copy(), floors, rows)
+            found.append(again.take(again.reached))
+    return Anchors.joined(found)
+
+
+def _settled(
+    ensemble: Ensemble, linearise: Linearise, tilts: Floats, shifts: Floats, floors: Floats, active: Integers
+) -> Anchors:
+    """Move the `active` rows of `tilts` and `shifts` in place."""
+    strengths, reached = np.full(len(tilts), np.nan), np.zeros(len(tilts), dtype=bool)
     with np.errstate(all="ignore"):
         for iteration in range(30 if len(ensemble.priors) else 10):
             old = Anchors.of(ensemble, tilts[active], shifts[active])
-            asimov = ensemble.experiments(np.where(old.means > 1e-12, old.means, 0), None, old.shifts)
+            asimov = ensemble.experiments(np.where(old.means > 1e-100, old.means, 0), None, old.shifts)
             by_counts, by_scores, rise, reached[active] = linearise(asimov, active)
             new_tilts, new_shifts, strengths[active] = _step(
-                ensemble, old, by_counts, by_scores, rise, strengths[active]
+                ensemble, old, by_counts, by_scores, rise, strengths[active], floors[active]
             )
             # Half steps end the oscillation that a curved boundary causes.
             share = np.full((len(active), 1), 1.0 if iteration < 4 else 0.5)
@@ -117,7 +139,13 @@ def settle(ensemble: Ensemble, linearise: Linearise, tilts: Floats) -> Anchors:
 
 
 def _step(
-    ensemble: Ensemble, old: Anchors, by_counts: Floats, by_scores: Floats, rise: Floats, last: Floats
+    ensemble: Ensemble,
+    old: Anchors,
+    by_counts: Floats,
+    by_scores: Floats,
+    rise: Floats,
+    last: Floats,
+    floors: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """Tilts and shifts along the gradient, at the strength that takes the linearised statistic to its aim."""
     by_counts = np.where(old.base > 0, by_counts, 0)
@@ -132,7 +160,7 @@ def _step(
         by_normals, direction = _responses(ensemble, old, np.array([by_counts * factors, pull]))
     # Emptied bins would give the rare toy with an event there a huge weight, so a twentieth of one stays.
     lowered = (old.base * (by_counts < 0)).sum(axis=1, keepdims=True)
-    lowest = np.log(0.05 / np.maximum(lowered, 1))
+    lowest = np.maximum(np.log(0.05 / np.maximum(lowered, 1)), floors)
     stiffness = np.maximum((by_normals * direction).sum(axis=1), 0)
 
     def tilts(strengths: Floats) -> Floats:

@@ -27,6 +27,7 @@ _SCATTER = (9.2, 4.2, 2.9, 3.1, 5.7)
 _FEWEST_NULL_TOYS = 400
 _EDGE_LEVELS = special.ndtr(np.linspace(-3.2, 3.2, 500))
 _RESAMPLES = 100
+_MARGIN = 1e-6
 _SIGNIFICANT = 3.0  # standard errors
 
 
@@ -58,7 +59,9 @@ class Point:
 def q_tilde(problem: Problem, cells: Cells, theta: Floats) -> LikelihoodRatio:
     """Equation 16 of arXiv:1007.1727: the best fit lies between the null and the value in `theta`."""
     model, tested = problem.model, problem.model.mask(problem.question.null)
-    bounds = np.where(tested, problem.null, model.low), np.where(tested, theta, model.high)
+    # A fit could not leave the null itself if the spectrum has no slope there, as with a squared coupling.
+    lowest = problem.null + _MARGIN * (theta - problem.null)
+    bounds = np.where(tested, lowest, model.low), np.where(tested, theta, model.high)
     return LikelihoodRatio(cells, theta, problem.question.null, fit_fast, bounds=bounds)
 
 

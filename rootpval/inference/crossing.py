@@ -17,6 +17,7 @@ from rootpval.arrays import Flags, Floats
 _FLANK, _FLANK_SPAN, _FLANK_ERROR = 0.35, (0.12, 0.75), 0.067
 # A line misses the curve by about 0.2 height^2. Three times that keeps far readings from biasing the fit.
 _BEND = 0.6
+_CLEAR = 3.5  # standard errors
 _LONGEST_STEP = math.log(2.5)
 _NARROWEST_BRACKET = 1e-3
 _MOST_FLANK_STEPS, _MOST_REFINEMENTS, _MOST_MISSES = 24, 8, 3
@@ -26,12 +27,21 @@ _STAGE = 2.5
 
 @dataclass(frozen=True)
 class Readings:
-    """Measurements of one curve, in order of x. A reading that is not `fitted` is an upper bound on CLs."""
+    """Measurements of one curve, in order of x.
+
+    Attributes
+    ----------
+    fitted
+        False for an upper bound on CLs.
+    clear
+        Whether CLs differs from the level beyond doubt.
+    """
 
     x: Floats
     heights: Floats
     errors: Floats
     fitted: Flags
+    clear: Flags
 
     @staticmethod
     def of(x: Floats, cls: Floats, errors: Floats, aimed: Flags, level: float) -> "Readings":
@@ -40,15 +50,15 @@ class Readings:
         bounds = aimed & ~fitted & (cls > 0) & (cls + errors < level)
         kept = np.flatnonzero(fitted | bounds)
         kept = kept[np.argsort(x[kept], kind="stable")]
-        depths = -np.log(np.minimum(cls[kept], level**0.02))
-        heights = np.log(depths / -math.log(level))
-        spreads = np.where(fitted[kept], errors[kept] / cls[kept] / depths, 0)
-        return Readings(x[kept], heights, spreads, fitted[kept])
+        x, cls, errors, fitted = x[kept], cls[kept], errors[kept], fitted[kept]
+        depths = -np.log(np.minimum(cls, level**0.02))
+        clear = ~fitted | (np.abs(np.log(cls / level)) > _CLEAR * errors / cls)
+        return Readings(x, np.log(depths / -math.log(level)), errors / cls / depths, fitted, clear)
 
     def bracket(self) -> tuple[float, float]:
         """The last x that is clearly allowed, and the next that is clearly excluded."""
-        low = self.x[self.heights < -3.5 * self.errors].max(initial=-np.inf)
-        return low, self.x[(self.heights > 3.5 * self.errors) & (self.x > low)].min(initial=np.inf)
+        low = self.x[self.clear & (self.heights < 0)].max(initial=-np.inf)
+        return low, self.x[self.clear & (self.heights > 0) & (self.x > low)].min(initial=np.inf)
 
     def has_flank(self, side: int) -> bool:
         heights = side * self.heights[self.fitted]
@@ -124,9 +134,9 @@ class Hunt:
     end: float
 
     def run(self, precision: float | None) -> None:
-        """Measure until the crossing is this precise. With None, measure once at its best guess."""
+        """Measure until the crossing is this precise. With None, measure twice at its best guess."""
         self._find_flanks()
-        for _ in range(1 if precision is None else _MOST_REFINEMENTS):
+        for _ in range(2 if precision is None else _MOST_REFINEMENTS):
             found = self.result()
             if found is None or self.readings().bracket()[0] >= self.end:
                 return

@@ -32,13 +32,14 @@ def weight_checks(tally: Tally) -> Checks:
     }
 
 
-def ladder_checks(tally: Tally, null_share: float) -> Checks:
+def ladder_checks(tally: Tally, null_share: float, scale_error: float = 0.0) -> Checks:
     """Whether a mixture's weights are consistent, and its components cover the tail. Pulls are in sigmas."""
-    # Weights are below 1 / null_share, which bounds their variance even when few toys came from the null.
-    error = math.sqrt((1 / null_share - 1) / tally.units) + 0.01
+    mean, error = tally.probability(EVERY)
+    # One toy of the null can weigh 1 / null_share. While they are few, the sample's own error is too small.
+    error = math.hypot(error, scale_error + 1e-3) + 2 / (null_share * tally.units)
     return {
-        "mean_weight_pull": check(abs(tally.probability(EVERY)[0] - 1) / error, 6),
-        "rung_pull": check((np.abs(tally.rungs[0]) / np.sqrt(tally.rungs[1] + 1)).max(), 6),
+        "mean_weight_pull": check(abs(mean - 1) / error, 5),
+        "rung_pull": check((np.abs(tally.rungs[0]) / np.sqrt(tally.rungs[1] + 1)).max(), 5),
         "unexplained_share": check(tally.share_of_tail(tally.sets[0, FLAGGED]), 0.2),
     }
 
@@ -55,6 +56,10 @@ class Estimate:
         Whether the toys cover the bulk as well.
     scale_error
         A relative error that all weights share.
+    plain_toys
+        How many of a steering sampler's toys came from the hypothesis itself.
+    failed_share
+        How much of the tail failed fits may have hidden from the tally.
     """
 
     tally: Tally
@@ -65,6 +70,8 @@ class Estimate:
     complete: bool = True
     scale_error: float = 0.0
     fitter: str = "auto"
+    plain_toys: float = 0.0
+    failed_share: float = 0.0
 
     @property
     def evaluations(self) -> int:
@@ -74,33 +81,38 @@ class Estimate:
     def failed_checks(self) -> list[str]:
         return [name for name, outcome in self.checks.items() if not outcome["passed"]]
 
+    @property
+    def _doubt(self) -> float:
+        """The weight of the toys whose fits failed, which could belong on either side."""
+        inside, outside = (self.tally.probability(which)[0] for which in (FAILED_INSIDE, FAILED_OUTSIDE))
+        return max(inside, outside, self.failed_share * self.tally.probability()[0])
+
     def p_value(self) -> tuple[float, float, bool]:
         """p, its error, and whether it is only an upper bound."""
-        p, error = self.tally.probability()
-        # Toys whose fits failed could belong on either side.
-        doubt = max(self.tally.probability(FAILED_INSIDE)[0], self.tally.probability(FAILED_OUTSIDE)[0])
-        if p > SMALLEST_P and not self.failed_checks and doubt < p / 2:
+        (p, error), doubt = self.tally.probability(), self._doubt
+        sound = self.tally.tail_toys and not self.failed_checks
+        if sound and p > SMALLEST_P and doubt < p / 2:
             return min(p, 1.0), math.hypot(error, doubt, self.scale_error * p), False
-        bound = min(max(self._upper_bound(), p + _BOUND_SIGMAS * error, SMALLEST_P) + doubt, 1.0)
+        highest = max(p + _BOUND_SIGMAS * error, SMALLEST_P)
+        bound = min(max(0 if sound else self._upper_bound(highest), highest) + doubt, 1.0)
         return bound, bound, True
 
-    def _upper_bound(self) -> float:
-        """From the smallest set that holds the tail and is well measured."""
-        if self.method == "plain":
-            return plain_upper_bound(self.tally.units)
-        tails, errors = self.tally.tails()
-        candidates = [*zip(tails, errors, strict=True)] if self.complete else []
-        if self.method == "splitting":
-            candidates.append(self.tally.probability(FLAGGED))
-        p = self.tally.probability()[0]
-        return min(
-            (t + _BOUND_SIGMAS * e for t, e in candidates if t > p * (1 + 1e-9) and e < 0.3 * t), default=1.0
-        )
+    def _upper_bound(self, highest: float) -> float:
+        """From a well-measured set that holds the tail and much more.
+
+        Steered toys that found no tail prove nothing: it may lie where they did not go.
+        """
+        if not self.tally.tail_toys:
+            toys = self.tally.units if self.method == "plain" else self.plain_toys
+            return plain_upper_bound(toys) if toys else 1.0
+        candidates = [*zip(*self.tally.tails(), strict=True)] if self.complete else []
+        bounds = (t + _BOUND_SIGMAS * e for t, e in candidates if t > 10 * highest and e < 0.3 * t)
+        return float(min(bounds, default=1.0))
 
     def other_side(self) -> tuple[float, float]:
         """The probability of the other tail, ties included, and its error."""
         beyond, error = self.tally.probability(BEYOND_TIES)
-        return (1 - beyond if beyond < 1 - 1e-11 else 0.0), error
+        return (1 - beyond if beyond < 1 - 1e-11 else 0.0), math.hypot(error, self._doubt)
 
     def distribution(self, edges: Floats, threshold: float | None, sign: int) -> Distribution:
         """`edges` and `threshold` are of the signed statistic."""

@@ -87,7 +87,7 @@ def _fault(union: Union, toys: JointToys) -> str | None:
         return "the grid is too large for this depth"
     if union.uncovered.mean() > 0.5:
         return "too few toys reached the tails of most points"
-    if union.pull > _LARGEST_PULL and not union.uncovered.any():
+    if union.pull > _LARGEST_PULL:
         return "its toys disagree with the local p-value"
     return None
 

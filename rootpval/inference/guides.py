@@ -1,5 +1,6 @@
 """Anchors for every part of a tail, for the statistics that have a gradient."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,8 @@ from rootpval.arrays import Flags, Floats, Integers
 from rootpval.fit import geometry
 from rootpval.fit.cover import cover
 from rootpval.fit.newton import fit_newton
-from rootpval.inference.anchors import Anchors, log_ratio, settle
+from rootpval.fit.paths import Path
+from rootpval.inference.anchors import Anchors, log_ratio, settle, softened
 from rootpval.model.ensemble import Ensemble
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
@@ -38,11 +40,11 @@ def find_anchors(trial: Trial) -> Anchors:
     if isinstance(statistic, Linear):
         return _linear_anchor(ensemble, statistic, trial.sign, trial.threshold)
     assert isinstance(statistic, LikelihoodRatio)
-    faces = [(column, side) for column in statistic.strengths.tolist() for side in statistic.sides(column)]
-    most = max(min(_MOST_ANCHORS, _MOST_VALUES // len(ensemble.means)), 200) // max(len(faces), 1)
-    return Anchors.joined(
-        [_Face(ensemble, statistic, trial.threshold, *face).anchors(most) for face in faces]
-    )
+    test = (ensemble, statistic, trial.threshold)
+    families: list[_Family] = [_Bend(*test, path) for path in statistic.paths if path.bent]
+    families += [_Face(*test, c, side) for c in statistic.strengths.tolist() for side in statistic.sides(c)]
+    most = max(min(_MOST_ANCHORS, _MOST_VALUES // len(ensemble.means)), 200) // max(len(families), 1)
+    return Anchors.joined([family.anchors(most) for family in families])
 
 
 def anchors_at_fits(trial: Trial, fitted: Floats) -> Anchors:
@@ -103,10 +105,11 @@ class _RatioGradient:
         self.ensemble, self.statistic, self.root = ensemble, statistic, np.sqrt(max(q, 0.25))
         free = statistic.free.copy()
         free[np.array(held, dtype=np.int64)] = False
+        self._fits_strength = free[statistic.strengths].any()
         self._null = Likelihood(ensemble.twin, statistic.null_free, statistic.bounds)
         self._best = Likelihood(ensemble.twin, free, bounds)
 
-    def settled(self, starts: Floats) -> Anchors:
+    def settled(self, starts: Floats, *, soften: bool = False) -> Anchors:
         ensemble, best_points = self.ensemble, starts.copy()
         null_points = np.tile(self.statistic.theta, (len(starts), 1))
 
@@ -116,57 +119,77 @@ class _RatioGradient:
             null_points[rows], best_points[rows] = null.theta, best.theta
             by_counts = 2 * log_ratio(ensemble.means_at(best.theta), ensemble.means_at(null.theta))
             scores = ensemble.model.constraints.scores
-            # The root of q is nearly linear, so aim by it.
-            root = np.sqrt(np.maximum(2 * (null.value - best.value), 0))
-            rise = 2 * root * (self.root - root)
+            q = 2 * (null.value - best.value)
+            root = np.sqrt(np.maximum(q, 0))
+            # q is convex, so from below its tangent would overshoot. Its root is nearer to linear there.
+            rise = np.where(
+                (root < self.root) & self._fits_strength, 2 * root * (self.root - root), self.root**2 - q
+            )
             return by_counts, 2 * (scores(best.theta) - scores(null.theta)), rise, root > self.root - 0.5
 
-        return settle(ensemble, linearise, at_points(ensemble, starts).tilts)
+        anchors = settle(ensemble, linearise, at_points(ensemble, starts).tilts)
+        return softened(ensemble, linearise, anchors) if soften else anchors
 
 
-class _Face:
-    """The ways out of the null in which one tested parameter, on one side, has moved furthest.
+class _Family(ABC):
+    """Ways to the tail that fill a unit cube, whose last dimensions are the searched parameters."""
 
-    They form a cube: the relative moves of the other tested parameters, and the searched parameters.
-    """
+    def __init__(self, gradient: _RatioGradient, dimensions: int) -> None:
+        self.gradient, self.statistic, self.twin = gradient, gradient.statistic, gradient.ensemble.twin
+        self.dimensions, self.least = dimensions, np.inf
 
-    def __init__(
-        self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, column: int, side: float
-    ) -> None:
-        self.twin, self.statistic, self.column, self.side = ensemble.twin, statistic, column, side
-        self.others = statistic.strengths[statistic.strengths != column]
-        low, high = statistic.bounds[0].copy(), statistic.bounds[1].copy()
-        (low if side > 0 else high)[column] = statistic.theta[column]
-        self.gradient = _RatioGradient(
-            ensemble, statistic, q, [*self.others, *statistic.searched], (low, high)
-        )
-        self.least = np.inf
+    @abstractmethod
+    def _starts(self, origins: Floats, units: Floats) -> Floats:
+        """Parameter points with a signal, from points of the null and the first dimensions."""
 
     def anchors(self, most: int) -> Anchors:
-        return self._at(
-            cover(self._embed, len(self.others) + len(self.statistic.searched), _SPACING, most)[0]
-        )
+        units = cover(self._embed, self.dimensions + len(self.statistic.searched), _SPACING, most)[0]
+        return self.gradient.settled(self._points(units), soften=True)
 
     def _embed(self, units: Floats) -> Floats:
-        anchors = self._at(units)
+        anchors = self.gradient.settled(self._points(units))
         surprise = np.where(anchors.reached, anchors.surprise, np.inf)
         self.least = min(self.least, surprise.min())
         return np.where((surprise < self.least + _NEGLIGIBLE)[:, None], anchors.vectors, np.nan)
 
-    def _at(self, units: Floats) -> Anchors:
-        statistic, searched, root = self.statistic, self.statistic.searched, self.gradient.root
-        low, high = statistic.box[0][searched], statistic.box[1][searched]
-        origins = geometry.varied(
-            statistic.theta, searched, low + units[:, len(self.others) :] * (high - low)
-        )
-        directions = np.zeros_like(origins)
+    def _points(self, units: Floats) -> Floats:
+        searched, (own, shares) = self.statistic.searched, np.hsplit(units, [self.dimensions])
+        low, high = (end[searched] for end in self.statistic.box)
+        return self._starts(geometry.varied(self.statistic.theta, searched, low + shares * (high - low)), own)
+
+
+class _Face(_Family):
+    """One tested parameter, on one side, has moved furthest. The cube holds the others' relative moves."""
+
+    def __init__(
+        self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, column: int, side: float
+    ) -> None:
+        self.column, self.side, self.others = column, side, statistic.strengths[statistic.strengths != column]
+        low, high = statistic.bounds[0].copy(), statistic.bounds[1].copy()
+        (low if side > 0 else high)[column] = statistic.theta[column]
+        held = [*self.others, *statistic.searched]
+        super().__init__(_RatioGradient(ensemble, statistic, q, held, (low, high)), len(self.others))
+
+    def _starts(self, origins: Floats, units: Floats) -> Floats:
+        statistic, root, directions = self.statistic, self.gradient.root, np.zeros_like(origins)
         directions[:, self.column] = self.side
         if not self.others.size:
-            return self.gradient.settled(
-                geometry.at_distance(self.twin, origins, directions, statistic.bounds, root)
-            )
-        for unit, other in zip(units.T, self.others, strict=False):
+            return geometry.at_distance(self.twin, origins, directions, statistic.bounds, root)
+        for unit, other in zip(units.T, self.others, strict=True):
             sides = [0.0, *statistic.sides(other)]
             directions[:, other] = min(sides) + unit * np.ptp(sides)
         directions *= np.abs(statistic.steps(self.twin, origins))
-        return self.gradient.settled(point_with_asimov_q(self.twin, statistic, origins, directions, root**2))
+        return point_with_asimov_q(self.twin, statistic, origins, directions, root**2)
+
+
+class _Bend(_Family):
+    """A tested parameter is held at each place on its path in turn."""
+
+    def __init__(self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, path: Path) -> None:
+        self.path, held = path, [path.column, *statistic.searched]
+        super().__init__(_RatioGradient(ensemble, statistic, q, held, statistic.bounds), 1)
+
+    def _starts(self, origins: Floats, units: Floats) -> Floats:
+        values = self.path.values
+        origins[:, self.path.column] = np.interp(units[:, 0], np.linspace(0, 1, len(values)), values)
+        return origins

@@ -1,5 +1,6 @@
 """The many runs behind one answer, under one work limit and one account."""
 
+import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -66,6 +67,8 @@ class Ledger:
         # Stated edges spare the survey that would choose them.
         self.trial = make_trial(problem, replace(options, y_edges=(0.0, 1.0)))[0]
         self.left = options.work_limit(fits=bool(problem.statistic.likelihoods))
+        if options.toys and not options.max_evaluations:
+            self.left = sys.maxsize  # As in a run, the toys that were asked for are drawn.
         self._counts = dict.fromkeys(("toys", "evaluations", "failed_fits", "refitted"), 0)
         self._methods: set[str] = set()
         self._checks: Checks = {}

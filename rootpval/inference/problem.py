@@ -17,6 +17,7 @@ from rootpval.model.cells import cut_into_cells
 from rootpval.model.ensemble import Ensemble
 from rootpval.model.model import Model
 from rootpval.model.parts import Definition
+from rootpval.model.priors import Priors
 from rootpval.statistics.base import Statistic
 from rootpval.statistics.context import Context
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
@@ -97,7 +98,9 @@ class Problem:
             theta = _converged(fits, name) if fits.value[0] < np.inf else theta
         check_rates(self.cells, theta, name)
         if self.data is not None and name == "null":
-            check_data(self.cells, theta, self.data, name)
+            # A prior can expect events where its parameter's value does not, as after an empty sideband.
+            priors = Priors(model.definition, hypothesis if self.kind == "prior" else model.names)
+            check_data(self.cells, priors.drawn(theta, np.zeros((1, len(priors))))[0], self.data, name)
         return theta
 
     def _nominal(self, theta: Floats, hypothesis: Mapping[str, float]) -> Floats:

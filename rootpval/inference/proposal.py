@@ -47,7 +47,7 @@ def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mi
         means = ensemble.tilted(anchors.base, scale * anchors.tilts)
         return divergence(anchors.base, means, scale * anchors.shifts)
 
-    aims = np.where(trusted, anchors.surprise, np.maximum(anchors.surprise, z**2 / 2))
+    aims = np.where(trusted, anchors.surprise, z**2 / 2)
     start = heights * np.ones(len(shares))
     most = np.minimum(np.where(trusted, 3, 30) * start, 650 / np.abs(anchors.tilts).max(axis=1, initial=1e-9))
     factors = solve_increasing(surprise, heights**2 * aims + 1e-12, start, most, 0.02)[..., None]

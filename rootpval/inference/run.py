@@ -31,8 +31,8 @@ from rootpval.sampling.sampler import Trial, draw
 from rootpval.sampling.tally import LOG_WEIGHT, PARAMETERS, STATUS, Tally, Y
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 
-_SURVEY_TOYS = 200
-_SURVEY_SEED = 1007_1727
+SURVEY_TOYS = 200
+SURVEY_SEED = 1007_1727
 _MOST_ALTERNATIVE_TOYS = 100_000
 _FIXED_TOYS = 5000
 
@@ -129,7 +129,7 @@ def make_trial(problem: Problem, options: Options) -> tuple[Trial, int]:
     else:
         surveyed.append(ensemble)
         edges = binning.edges_around(_survey(problem, surveyed), threshold)
-    return Trial(ensemble, statistic, sign, edges, threshold, toys_per_draw), _SURVEY_TOYS * len(surveyed)
+    return Trial(ensemble, statistic, sign, edges, threshold, toys_per_draw), SURVEY_TOYS * len(surveyed)
 
 
 def _survey(problem: Problem, ensembles: list[Ensemble]) -> Floats:
@@ -137,8 +137,8 @@ def _survey(problem: Problem, ensembles: list[Ensemble]) -> Floats:
     samples = [np.empty(0)]
     for ensemble in ensembles:
         trial = Trial(ensemble, problem.statistic, problem.sign, np.zeros(1), None, audited=False)
-        with Runner(_SURVEY_SEED) as runner:
-            samples.append(draw(Plain(trial), runner.branch(2**31), _SURVEY_TOYS, "survey").rows[:, Y])
+        with Runner(SURVEY_SEED) as runner:
+            samples.append(draw(Plain(trial), runner.branch(2**31), SURVEY_TOYS, "survey").rows[:, Y])
     return np.concatenate(samples)
 
 

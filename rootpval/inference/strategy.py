@@ -28,7 +28,6 @@ _PLAIN_PILOT_HITS = 4
 _FEWEST_PLAIN_TOYS = 1000
 _FEWEST_DRAWS = 50
 _IMPORTANCE_PILOT = 150
-_SHALLOW = 1.3  # standard deviations, below which weights gain nothing
 _REPAIRS = 2
 _REPAIRED_TOYS = 20
 _FEWEST_REPLICAS = 24
@@ -150,7 +149,11 @@ class _Strategy:
                 "splitting",
                 lambda t: not t.tail_toys,
             )
-        return Estimate(tally, "splitting", reason, checks=weight_checks(tally))
+        # A chain may have rejected a move only because its fit failed. About a third of moves are accepted.
+        doubt = 3 * (len(levels.values) + 1) * tally.failed / tally.evaluations
+        plain_toys = tally.units * chains * CHAIN_LENGTH
+        checks = weight_checks(tally)
+        return Estimate(tally, "splitting", reason, checks=checks, plain_toys=plain_toys, failed_share=doubt)
 
     def _from_best_fit(self) -> Estimate:
         if (
@@ -175,8 +178,6 @@ class _Strategy:
     def _guided(self) -> Estimate:
         trial, free_choice = self.trial, self.options.method == "auto"
         anchors = guides.find_anchors(trial)
-        if free_choice and proposal.depth(anchors) < _SHALLOW:
-            return self._plain("the observed value is within the bulk")
         for repairs in range(_REPAIRS + 1):
             estimate = self._importance(anchors, repairs)
             if estimate.method == "plain" or not estimate.failed_checks or estimate.tally.audit > AUDIT_LIMIT:
@@ -216,7 +217,7 @@ class _Strategy:
         worst_variance = 40 * z * (1 + 2 * repairs)
         toys = 0.8 * min(variance, 3 * z) * trial.toys_per_draw / self.precision**2
         tally = self._produce(sampler, max(toys, 300), "weighted toys", worst_variance)
-        checks = weight_checks(tally) | ladder_checks(tally, float(mixture.shares[0]))
+        checks = weight_checks(tally) | ladder_checks(tally, float(mixture.shares[0]), share_error)
         checks["variance_per_toy"] = check(
             tally.units * min(tally.relative_error, 1) ** 2, round(worst_variance)
         )
@@ -225,4 +226,7 @@ class _Strategy:
             f"the tail is {z:.1f} sigma away, and the model shows the way (components aimed at it: {parts:,}"
         )
         reason += f"; repairs: {repairs})" if repairs else ")"
-        return Estimate(tally, "importance", reason, checks=checks, scale_error=share_error)
+        plain_toys = 0.0 if sampler.thinning else tally.units * float(mixture.shares[0])
+        return Estimate(
+            tally, "importance", reason, checks=checks, scale_error=share_error, plain_toys=plain_toys
+        )

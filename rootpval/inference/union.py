@@ -17,8 +17,8 @@ from rootpval.sampling.joint import JointToys
 from rootpval.statistics.base import Statistic
 
 _RESAMPLINGS = 60
-# Rows of weights: as drawn, for the level one error lower and higher, and then resampled.
-_DRAWN, _LOWER, _HIGHER, _RESAMPLED = range(4)
+# Rows of weights: as drawn; for the level one error lower, one higher and three higher; then resampled.
+_DRAWN, _LOWER, _HIGHER, _HIGHEST, _RESAMPLED = range(5)
 _DEEPEST = 6.0  # No resampling moves a threshold beyond this many times the level.
 _FEWEST_BATCHES = 4.0
 _TIE_SIGMAS = 4.0
@@ -70,14 +70,14 @@ def measure_union(
     repeats = np.ones((_RESAMPLED + _RESAMPLINGS, toys.batches))
     repeats[_RESAMPLED:] = rng.multinomial(toys.batches, repeats[0] / toys.batches, _RESAMPLINGS)
     levels, spread = np.ones((len(repeats), 1)), level.error / level.p
-    levels[[_LOWER, _HIGHER], 0] = np.exp([-spread, spread])
+    levels[[_LOWER, _HIGHER, _HIGHEST], 0] = np.exp(spread * np.array([-1, 1, 3]))
 
     passing = np.zeros((len(weights), len(repeats)), dtype=np.float32)
     uncovered, thresholds, pull = np.ones(len(statistics), dtype=bool), centres.copy(), 0.0
     for point, statistic in enumerate(statistics if len(weights) else ()):
         tail = _Tail(toys, point, statistic, weights)
         shares = tail.shares(repeats, levels)
-        if point == level.point:
+        if point == level.point and tail.is_covered():
             pull = tail.pull(level)
         # Identical points with a discrete statistic tie exactly, and noise must not decide between them.
         if (tie := tail.atom_at(level.observed)) is not None and tail.pull(level) < _TIE_SIGMAS:
@@ -89,7 +89,9 @@ def measure_union(
     value, resampled = float(sums[_DRAWN]), sums[_RESAMPLED:]
     doubt = np.minimum(weights[toys.failed], 1).sum() + value * uncovered.mean()
     noise = math.hypot(resampled.std(ddof=1), resampled.mean() - value, doubt)
-    return Union(value, noise, float(sums[_HIGHER] - sums[_LOWER]) / 2, uncovered, thresholds, abs(pull))
+    # With a discrete statistic the union rises in steps, and the next one may be just above the level.
+    from_level = float(max((sums[_HIGHER] - sums[_LOWER]) / 2, (sums[_HIGHEST] - value) / 3))
+    return Union(value, noise, from_level, uncovered, thresholds, abs(pull))
 
 
 class _Tail:
@@ -127,7 +129,7 @@ class _Tail:
         masses = np.add.reduceat(repeats[:, self.batch] * self.weights, self.starts, axis=1)
         before = np.pad(np.cumsum(masses, axis=1)[:, :-1], ((0, 0), (1, 0)))
         shares = np.clip(levels - before, 0, masses) / np.maximum(masses, 1e-300)
-        return np.where(self.atoms, shares > 1 - 1e-9, shares)
+        return np.asarray(np.where(self.atoms, shares > 1 - 1e-9, shares))
 
     def atom_at(self, value: float) -> int | None:
         found = np.flatnonzero(self.atoms & (np.abs(self.values - value) <= self.tolerance))
@@ -138,7 +140,7 @@ class _Tail:
 
     def pull(self, level: Level) -> float:
         """By how many errors the tail from the observed value lies above the level."""
-        sums = self._by_batch(np.count_nonzero(self.values >= level.observed - self.tolerance))
+        sums = self._by_batch(int((self.values >= level.observed - self.tolerance).sum()))
         if not (total := float(sums.sum())):
             return -math.inf
         error = math.sqrt(self.batches) * float(sums.std(ddof=1)) / total

@@ -35,7 +35,7 @@ def names_used(sample: parts.Sample) -> set[str]:
     )
 
 
-def _constraint(parameter: Parameter) -> parts.Constraint | None:
+def constraint_of(parameter: Parameter) -> parts.Constraint | None:
     if parameter.normal is not None:
         return parts.Normal(parameter.start, parameter.normal)
     if parameter.lognormal is not None:
@@ -52,7 +52,7 @@ def _parameters(
 ) -> dict[str, parts.Parameter]:
     """The declared parameters, then those that only systematics name."""
     parameters = {
-        name: parts.Parameter(name, given.start, *given.bounds, given.fixed, _constraint(given))
+        name: parts.Parameter(name, given.start, *given.bounds, given.fixed, constraint_of(given))
         for name, given in description.parameters.items()
     }
     for sample in (sample for inputs in channels for sample in inputs.samples.values()):

@@ -63,7 +63,7 @@ def _public_state(value: object) -> dict[str, Any]:
     return {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
 
 
-def _plain(value: Any, visited: dict[int, Any] | None = None) -> Any:
+def as_plain_data(value: Any, visited: dict[int, Any] | None = None) -> Any:
     """`visited` holds what has been met inside one callable, whose references may form cycles."""
     if value is None or isinstance(value, bool | int | str):
         return value
@@ -79,7 +79,7 @@ def _plain(value: Any, visited: dict[int, Any] | None = None) -> Any:
         if id(value) in visited:
             return "..."
         visited[id(value)] = value
-    plain = functools.partial(_plain, visited=visited)
+    plain = functools.partial(as_plain_data, visited=visited)
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         keys = {getattr(fields.get(key), "alias", None) or key: item for key, item in value}
@@ -104,7 +104,7 @@ def _plain(value: Any, visited: dict[int, Any] | None = None) -> Any:
     if hasattr(value, "dist") and hasattr(value, "kwds"):
         return {"name": value.dist.name, "args": plain(value.args), **plain(value.kwds)}
     if callable(value):
-        behaviour = _plain(_behaviour(value), visited or {id(value): value})
+        behaviour = as_plain_data(_behaviour(value), visited or {id(value): value})
         return {"callable": _qualified(value), "sha256": _hashed(behaviour)}
     if dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace):
         return {"object": _qualified(value), **plain(_public_state(value))}
@@ -113,4 +113,4 @@ def _plain(value: Any, visited: dict[int, Any] | None = None) -> Any:
 
 def record(description: Description) -> dict[str, Any]:
     """The description without its run options. Callables and long arrays are stored as hashes."""
-    return {key: value for key, value in _plain(description).items() if key != "toys"}
+    return {key: value for key, value in as_plain_data(description).items() if key != "toys"}

@@ -87,8 +87,8 @@ def _binned_terms(counts: Floats, work: Work, cautious: bool) -> float:
 
 @inlined
 def _barrier(expected: float, cautious: bool) -> float:
-    """An empty bin has no curvature. Lending it the Fisher information keeps steps from crossing zero."""
-    return 1 / math.sqrt(expected + 1e-12) if cautious else 0.0
+    """An empty bin has no curvature. A little more than its Fisher information stops steps short of zero."""
+    return 1 / math.sqrt(0.8 * expected) if cautious and expected > 1e-200 else 0.0
 
 
 @inlined

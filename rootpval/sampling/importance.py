@@ -152,10 +152,10 @@ class Importance:
         with np.errstate(divide="ignore"):
             tally.sets[:, EVERY] = np.log([sums.sum(), (sums**2).sum()])
         rung = np.searchsorted(mixture.rung_starts, chosen, side="right") - 1
-        return replace(tally, audit=audit, rungs=_overlaps(rung, parts[:: trial.toys_per_draw]))
+        return replace(tally, audit=audit, rungs=rung_overlaps(rung, parts[:: trial.toys_per_draw]))
 
 
-def _overlaps(rung: Integers, parts: Floats) -> Floats:
+def rung_overlaps(rung: Integers, parts: Floats) -> Floats:
     """A rung's toys belong as much to its neighbour as the neighbour's do to it (Bennett's identity)."""
     pairs = np.arange(parts.shape[1] - 1)
     terms = (rung[:, None] == pairs) * parts[:, 1:] - (rung[:, None] == pairs + 1) * parts[:, :-1]

@@ -42,11 +42,7 @@ class Trial:
 
     @property
     def binning(self) -> Binning:
-        cuts = self.edges - self.statistic.tolerance(self.edges)
-        if self.threshold is None:
-            return Binning(cuts, np.nan, np.nan)
-        tolerance = float(self.statistic.tolerance(self.threshold))
-        return Binning(cuts, self.threshold - tolerance, np.nextafter(self.threshold + tolerance, np.inf))
+        return Binning.around(self.edges, self.threshold, self.statistic.tolerance)
 
     @property
     def draws_per_block(self) -> int:

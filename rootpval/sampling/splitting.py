@@ -118,7 +118,7 @@ def find_levels(trial: Trial, rng: np.random.Generator, evaluations: float) -> L
 
 @dataclass(frozen=True)
 class Splitting:
-    """A unit is a replica with this many chains. Flags the toys above the last level."""
+    """A unit is a replica with this many chains."""
 
     trial: Trial
     levels: Levels
@@ -148,8 +148,7 @@ class Splitting:
                 np.concatenate([population.seeds(g, self.chains) for g in groups if g.size]), level, stride
             )
         every, toys = np.vstack(rows), int(population.statuses.sum())
-        deepest = every[:, Y] > self.levels.values.max(initial=-np.inf)
-        tally = tally_rows(self.trial.binning, every, np.concatenate(unit), units, toys, deepest)
+        tally = tally_rows(self.trial.binning, every, np.concatenate(unit), units, toys)
         failed, refitted = map(int, population.statuses[[FAILED, REFITTED]])
         return replace(
             tally, evaluations=toys, failed=failed, refitted=refitted, audit=self._audit(population, block)

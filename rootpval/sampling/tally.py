@@ -5,7 +5,9 @@ splitting run. The weights of a unit estimate probabilities without bias, so err
 between units. Sums are kept as logarithms, because squared weights underflow long before p does.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +36,13 @@ class Binning:
     cuts: Floats
     tail: float
     beyond_ties: float
+
+    @staticmethod
+    def around(edges: Floats, threshold: float | None, tolerance: Callable[[Any], Any]) -> "Binning":
+        if threshold is None:
+            return Binning(edges - tolerance(edges), np.nan, np.nan)
+        noise = float(tolerance(threshold))
+        return Binning(edges - tolerance(edges), threshold - noise, np.nextafter(threshold + noise, np.inf))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from rootpval.errors import InputError
 from rootpval.fit import geometry
 from rootpval.fit.fits import Fitter
 from rootpval.fit.geometry import Bounds
-from rootpval.fit.search import REFERENCE_SIGNAL, Grid, Search, position_grid, spanning
+from rootpval.fit.paths import awkward_path
+from rootpval.fit.search import REFERENCE_SIGNAL, Grid, Search, line, position_grid, spanning
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
@@ -51,6 +52,8 @@ class LikelihoodRatio(Statistic):
         The tested parameters that lead away from the null.
     searched
         The parameters that lose their meaning under the null, as the mass of an absent peak does.
+    paths
+        Those ways out of the null that a fit has to be walked along.
     box
         The ranges over which they are searched.
     """
@@ -92,7 +95,15 @@ class LikelihoodRatio(Statistic):
                 )
         self.null_free = nuisances & ~(lost & loose)
         self._null = _null_search(cells, theta, self.null_free, self.bounds)
-        self._alternative = Search(model, self.free, self.bounds, self._grids(twin, generic))
+        rays = [(column, side) for column in self.strengths.tolist() for side in self.sides(column)]
+        self.paths = [path for ray in rays if (path := awkward_path(twin, theta, *ray, self.bounds))]
+        # The slope of a square root is infinite at its bound, so fits stop a hair short of it.
+        self._inside = low, high = self.bounds[0].copy(), self.bounds[1].copy()
+        for path in self.paths:
+            for bound in (low, high):
+                if bound[path.column] == theta[path.column]:
+                    bound[path.column] = path.values[0]
+        self._alternative = Search(model, self.free, self._inside, self._grids(twin))
         self.likelihoods = (self._null.likelihood, self._alternative.likelihood)
 
     def sides(self, column: int | np.int64) -> list[float]:
@@ -106,7 +117,8 @@ class LikelihoodRatio(Statistic):
     @property
     def has_several_parts(self) -> bool:
         """Whether a toy can reach the tail in more ways than one."""
-        return bool(self.searched.size) or sum(len(self.sides(column)) for column in self.strengths) > 1
+        sides = sum(len(self.sides(column)) for column in self.strengths)
+        return bool(self.searched.size) or sides > 1 or any(path.bent for path in self.paths)
 
     def steps(self, twin: Model, origins: Floats) -> Floats:
         """Per origin, the size of a change of each strength that is worth one standard deviation."""
@@ -130,7 +142,7 @@ class LikelihoodRatio(Statistic):
         signals = self._signals(twin, geometry.varied(self.theta, np.array([column]), values))
         return bool(geometry.lengths(signals - signals[2])[[1, 3]].max() > REFERENCE_SIGNAL)
 
-    def _grids(self, twin: Model, generic: Floats) -> list[Grid]:
+    def _grids(self, twin: Model) -> list[Grid]:
         grids = []
         if self.searched.size:
 
@@ -138,30 +150,21 @@ class LikelihoodRatio(Statistic):
                 return self._signals(twin, geometry.varied(self.theta, self.searched, values))
 
             grids.append(spanning(twin, self.searched, self.box, embed))
-        if self._starts_flat(twin):
-            grids = [self._off_the_null(twin, grids[0] if grids else None)]
-        strengths = twin.mask([twin.names[column] for column in self.strengths])
-        winding = geometry.winding(twin, generic, strengths, self.bounds)
-        return grids + [position_grid(twin, generic, column, self.bounds) for column in winding]
+            if self.paths:
+                grids = [self._off_the_null(twin, grids[0])]
+        for column in sorted({path.column for path in self.paths}):
+            values = np.unique(np.concatenate([path.values for path in self.paths if path.column == column]))
+            grids.append(line(twin, column, values))
+        return grids
 
-    def _starts_flat(self, twin: Model) -> bool:
-        """Whether the spectrum has no slope at the null, as with a squared coupling: a fit would stay."""
-        origin = self.theta[None]
-        moves = np.diag(self.steps(twin, origin)[0])[self.strengths]
-        near, far = (
-            geometry.lengths(twin.expected(origin + f * moves) - twin.expected(origin)) for f in (1e-3, 1e-2)
-        )
-        return bool((near <= 0.03 * far).any())
-
-    def _off_the_null(self, twin: Model, grid: Grid | None) -> Grid:
-        """The grid with starts on either side of the null."""
-        origins = geometry.varied(self.theta, grid.columns, grid.values) if grid else self.theta[None]
+    def _off_the_null(self, twin: Model, grid: Grid) -> Grid:
+        """The grid with starts on either side of the null, where a fit would stay."""
+        origins = geometry.varied(self.theta, grid.columns, grid.values)
         steps = self.steps(twin, origins)
-        points = np.clip(np.vstack([origins + 2 * steps, origins - 2 * steps]), *self.bounds)
-        neighbours = grid.neighbours if grid else np.zeros((1, 1), dtype=np.int64)
+        points = np.clip(np.vstack([origins + 2 * steps, origins - 2 * steps]), *self._inside)
         columns = np.concatenate([self.searched, self.strengths])
-        held = grid.held if grid else twin.mask([])
-        return Grid(columns, points[:, columns], held, np.vstack([neighbours, neighbours + len(origins)]))
+        neighbours = np.vstack([grid.neighbours, grid.neighbours + len(origins)])
+        return Grid(columns, points[:, columns], grid.held, neighbours)
 
     def __call__(self, experiments: Experiments) -> Values:
         null = self._null(self.fitter, experiments, self.theta)

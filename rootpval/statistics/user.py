@@ -100,7 +100,7 @@ class UserStatistic:
             returned = self._function(_bare(spectra), **keywords)
         except (Exception, SystemExit) as error:
             file = getattr(getattr(self._function, "__code__", None), "co_filename", None)
-            raise InputError(f"The statistic {self.name} raised {_describe(error, file)}") from error
+            raise InputError(f"The statistic {self.name} raised {describe_failure(error, file)}") from error
         try:
             values = np.asanyarray(returned.to_numpy() if hasattr(returned, "to_numpy") else returned)
         except (TypeError, ValueError):
@@ -143,7 +143,7 @@ def _rows(toys: Any) -> Any:
     return np.split(ak.to_numpy(ak.flatten(toys)).copy(), np.cumsum(ak.to_numpy(ak.num(toys)))[:-1])
 
 
-def _describe(error: BaseException, file: str | None) -> str:
+def describe_failure(error: BaseException, file: str | None) -> str:
     """The error, and the last line of the user's file that it passed through."""
     lines = [
         line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file
@@ -173,7 +173,7 @@ def load_function(reference: str, folder: Path) -> tuple[Callable[..., Any], Pat
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"Loading the statistic {reference!r} raised {_describe(error, str(path))}"
+            f"Loading the statistic {reference!r} raised {describe_failure(error, str(path))}"
         ) from error
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
