@@ -156,6 +156,20 @@ def test_an_unreachable_scheduler_is_bad_input(cli, monkeypatch):
         assert "Cannot reach" in cli(f"run a.toml --scheduler 127.0.0.1:{deaf.getsockname()[1]}", 2).err
 
 
+def test_a_scheduler_gives_the_serial_result(cli, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("rootpval.sampling.workers.WORK_FOR_EXECUTOR", 0)
+    use_statistic(
+        "import threading\ndef y(n):\n    print(threading.current_thread().name)\n    return n[:, 0]"
+    )
+    line = "run a.toml --json --method plain --toys 400000 --seed 1"
+    where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **where) as local:
+        out, err = cli(f"{line} --scheduler {local.scheduler_address}")
+    assert "Dask" in err
+    assert out == cli(line).out
+
+
 def test_the_result_is_shown_when_it_cannot_be_written(cli):
     Path("out").mkdir()
     use_statistic(

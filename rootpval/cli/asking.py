@@ -76,7 +76,7 @@ def ask(
         except Exception as error:
             if not (isinstance(error, BrokenExecutor) or (executor and is_cluster_failure(error))):
                 raise
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\n")[0] or "the scheduler has gone."
             raise SystemExit(f"Error: The workers were lost: {cause}\n{_outlook(checkpoint)}") from None
 
 

@@ -20,6 +20,9 @@ def connected(address: str) -> Iterator[Any]:
         from distributed import Client
     except ModuleNotFoundError:
         raise InputError("--scheduler needs Dask. Install it with: pip install 'rootpval[dask]'") from None
+    # The client would log a traceback for a lost scheduler, which the command reports in one line.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     client: Any
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
