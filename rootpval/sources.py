@@ -44,7 +44,7 @@ class Column:
 
 def _numbers(values: Any) -> Floats:
     try:
-        array = np.ma.asarray(values.to_numpy() if is_awkward(values) else values)
+        array = np.asanyarray(values.to_numpy() if is_awkward(values) else values)
     except (TypeError, ValueError):
         raise InputError("Found lists of several values, where a flat list of numbers is needed.") from None
     if array.ndim != 1 or array.dtype.kind not in "biuf":

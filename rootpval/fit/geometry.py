@@ -115,3 +115,24 @@ def at_distances(
         return lengths(embedded(model, theta) - start) / distances
 
     return along(rays * origin, rays * direction, bounds, measure, 1.0)
+
+
+def folds(model: Model, theta: Floats, which: Flags, box: Bounds) -> Floats:
+    """How far each of `which` brings the spectrum back towards where it was, in standard deviations.
+
+    A variation with two upward sides does, as does a coupling with a square term. Each gives two minima.
+    """
+    columns = np.setdiff1d(
+        np.flatnonzero(which & np.isfinite(box[1] - box[0])), list(model.bin_owners.values())
+    )
+    depths, shares = np.zeros(len(theta)), np.linspace(0, 1, 9)
+    together = max(1, 100_000 // (model.bin_count + len(theta)))
+    for some in np.split(columns, range(together, len(columns), together)) if columns.size else ():
+        points = np.tile(theta, (len(some), len(shares), 1))
+        points[np.arange(len(some)), :, some] = box[0][some, None] + np.outer((box[1] - box[0])[some], shares)
+        paths = embedded(model, points.reshape(-1, len(theta))).reshape(len(some), len(shares), -1)
+        moves = np.nan_to_num(np.diff(paths, axis=1))
+        sizes = np.maximum(lengths(moves), 1e-300)
+        against = -np.einsum("pib,pjb->pij", moves, moves) / np.maximum(sizes[:, None], sizes[:, :, None])
+        depths[some] = against.max(axis=(1, 2))
+    return depths

@@ -1,7 +1,7 @@
 """Global fits: rough ones on a grid, then full ones from the best few of its minima."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _SPACING = 1.8
 _ROUGH_TOLERANCE = 0.05
 _POLISHED = 4
 _ROWS_AT_ONCE = 256
+_FOLD_REACH = 4.0  # standard deviations of a constraint, which makes its steps one each
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,22 @@ def position_grid(twin: Model, theta: Floats, column: int, box: Bounds) -> Grid:
     return spanning(
         twin, columns, box, lambda v: scale * geometry.embedded(twin, geometry.varied(theta, columns, v))
     )
+
+
+def fold_grids(twin: Model, theta: Floats, free: Flags, least: float, most: int) -> list[Grid]:
+    """Starts on either side of the `most` deepest folds that the free parameters have beyond `least`."""
+    loose, (low, high) = geometry.unconstrained(twin), twin.plausible
+    in_shapes = twin.mask({name for c in twin.channels for s in c.samples for name in s.shape.parameters})
+    # A coupling without a range is followed far beyond its plausible values.
+    wide = np.clip([low - 10 * (high - low), high + 10 * (high - low)], twin.low, twin.high)
+    low, high = np.where(loose, wide, twin.prior_interval(_FOLD_REACH))
+    depths = geometry.folds(twin, theta, free & ~in_shapes, (low, high))
+    grids = []
+    for column in np.argsort(-depths, kind="stable")[: min(most, int((depths > least).sum()))]:
+        shares = np.linspace(0.03, 0.97, 8) if loose[column] else np.array([0.35, 0.65])
+        grid = line(twin, column, low[column] + shares * (high - low)[column])
+        grids.append(replace(grid, held=twin.mask([])))
+    return grids
 
 
 class Search:
@@ -126,8 +143,9 @@ class Search:
 
 
 def search_for_data(model: Model, twin: Model, free: Flags, theta: Floats) -> Search:
-    """A search that does not trust the starting positions of peaks. It visits each twice, in turn."""
+    """A search that does not trust the starts of peaks and folded parameters. It visits each twice."""
     bounds, generic = (model.low, model.high), geometry.jittered(twin, theta, free)
     columns = geometry.winding(twin, generic, free & geometry.unconstrained(model), bounds)
     grids = [position_grid(twin, generic, column, bounds) for column in columns]
+    grids += fold_grids(twin, generic, free, least=0.05, most=12)
     return Search(model, free, bounds, grids * min(len(grids), 2))

@@ -83,38 +83,27 @@ def log_ratio(first: Floats, second: Floats) -> Floats:
 Linearise = Callable[[Experiments, Integers], tuple[Floats, Floats, Floats, Flags]]
 
 
-def settle(ensemble: Ensemble, linearise: Linearise, tilts: Floats) -> Anchors:
-    """The anchors to which these tilts lead."""
-    shifts, floors = np.zeros((len(tilts), ensemble.normals)), np.full_like(tilts, -np.inf)
-    return _settled(ensemble, linearise, tilts.copy(), shifts, floors, np.arange(len(tilts)))
-
-
-def softened(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> Anchors:
-    """The anchors, and others that leave a few events in the bins which they nearly empty.
-
-    With few events the edge of the tail is so curved that such toys hold much of it.
-    """
-    emptied, found = anchors.tilts < -1, [anchors]
-    before, after = ((means * emptied).sum(axis=1) for means in (anchors.base, anchors.means))
-    for fewer, events in ((0.2, 1), (1.5, 3)):
-        if (rows := np.flatnonzero((before > fewer) & (after < 0.7 * events) & anchors.reached)).size:
-            floors = np.where(emptied, np.log(events / np.maximum(before, events))[:, None], -np.inf)
-            tilts = np.maximum(anchors.tilts, floors)
-            again = _settled(ensemble, linearise, tilts, anchors.shifts.copy(), floors, rows)
-            found.append(again.take(again.reached))
-    return Anchors.joined(found)
-
-
-def _settled(
-    ensemble: Ensemble, linearise: Linearise, tilts: Floats, shifts: Floats, floors: Floats, active: Integers
+def settle(
+    ensemble: Ensemble,
+    linearise: Linearise,
+    tilts: Floats,
+    shifts: Floats | None = None,
+    floors: Floats | float = -np.inf,
+    origins: Integers | None = None,
 ) -> Anchors:
-    """Move the `active` rows of `tilts` and `shifts` in place."""
+    """The anchors to which these tilts and shifts lead.
+
+    No tilt goes below `floors`. `origins` are the numbers under which `linearise` knows the rows.
+    """
+    tilts, active = tilts.copy(), np.arange(len(tilts))
+    shifts = np.zeros((len(tilts), ensemble.normals)) if shifts is None else shifts.copy()
+    floors, origins = np.broadcast_to(floors, tilts.shape), active if origins is None else origins
     strengths, reached = np.full(len(tilts), np.nan), np.zeros(len(tilts), dtype=bool)
     with np.errstate(all="ignore"):
         for iteration in range(30 if len(ensemble.priors) else 10):
             old = Anchors.of(ensemble, tilts[active], shifts[active])
             asimov = ensemble.experiments(np.where(old.means > 1e-100, old.means, 0), None, old.shifts)
-            by_counts, by_scores, rise, reached[active] = linearise(asimov, active)
+            by_counts, by_scores, rise, reached[active] = linearise(asimov, origins[active])
             new_tilts, new_shifts, strengths[active] = _step(
                 ensemble, old, by_counts, by_scores, rise, strengths[active], floors[active]
             )
@@ -178,11 +167,13 @@ def _step(
 
 def _responses(ensemble: Ensemble, anchors: Anchors, weights: Floats) -> Floats:
     """Derivatives by the normals of sums of the null's means, with `weights` (sums, anchors, counts)."""
-    step, responses = 1e-3, np.empty((len(weights), *anchors.shifts.shape))
-    for i in range(ensemble.normals):
-        moved = anchors.shifts.copy()
-        towards = np.where(moved[:, i] > 0, -step, step)
-        moved[:, i] += towards
-        truth = ensemble.truth(moved)
-        responses[:, :, i] = (weights * (truth.means - anchors.base)).sum(axis=2) / towards * truth.valid
+    count, responses = len(anchors.shifts), np.empty((len(weights), *anchors.shifts.shape))
+    steps, together = np.where(anchors.shifts > 0, -1e-3, 1e-3), max(1, ensemble.block_size // count)
+    for which in np.split(np.arange(ensemble.normals), range(together, ensemble.normals, together)):
+        moved = np.repeat(anchors.shifts[None], len(which), axis=0)
+        moved[np.arange(len(which)), :, which] += steps[:, which].T
+        truth = ensemble.truth(moved.reshape(-1, ensemble.normals))
+        changes = truth.means.reshape(len(which), count, -1) - anchors.base
+        sums = np.einsum("sac,nac->san", weights, changes * truth.valid.reshape(len(which), count, 1))
+        responses[:, :, which] = sums / steps[:, which]
     return responses

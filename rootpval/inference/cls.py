@@ -27,7 +27,6 @@ _SCATTER = (9.2, 4.2, 2.9, 3.1, 5.7)
 _FEWEST_NULL_TOYS = 400
 _EDGE_LEVELS = special.ndtr(np.linspace(-3.2, 3.2, 500))
 _RESAMPLES = 100
-_MARGIN = 1e-6
 _SIGNIFICANT = 3.0  # standard errors
 
 
@@ -59,9 +58,7 @@ class Point:
 def q_tilde(problem: Problem, cells: Cells, theta: Floats) -> LikelihoodRatio:
     """Equation 16 of arXiv:1007.1727: the best fit lies between the null and the value in `theta`."""
     model, tested = problem.model, problem.model.mask(problem.question.null)
-    # A fit could not leave the null itself if the spectrum has no slope there, as with a squared coupling.
-    lowest = problem.null + _MARGIN * (theta - problem.null)
-    bounds = np.where(tested, lowest, model.low), np.where(tested, theta, model.high)
+    bounds = np.where(tested, problem.null, model.low), np.where(tested, theta, model.high)
     return LikelihoodRatio(cells, theta, problem.question.null, fit_fast, bounds=bounds)
 
 
@@ -84,10 +81,13 @@ def measure(ledger: Ledger, value: float, aim: int | None, precision: float, *, 
         estimate = ledger.tail(signal, precision * (0.8 if aim == OBSERVED else 0.6))
     clsb, clsb_errors = tails_of(estimate, signal)
     p, _, bound = estimate.p_value()
+    aimed = np.abs(edges - threshold) <= signal.statistic.tolerance(threshold)
+    # Short of their aim, a few hundred weighted toys often miss the rare heavy ones, and so does their error.
+    trusted = aimed | (estimate.method != "importance") | (edges > threshold)
     if bound:
-        aimed = edges == threshold
-        trusted = (edges < threshold) & (estimate.method == "plain")
-        clsb, clsb_errors = (np.where(aimed, p, np.where(trusted, a, np.nan)) for a in (clsb, clsb_errors))
+        trusted = aimed | (estimate.method == "plain") & (edges < threshold)
+        clsb, clsb_errors = np.where(aimed, p, clsb), np.where(aimed, p, clsb_errors)
+    clsb_errors = np.where(trusted, clsb_errors, np.nan)
 
     reaching = len(sample) - np.searchsorted(sample, signal.binning.cuts)
     cls, errors = _expected(clsb, clsb_errors, reaching, failed, ledger.runner.rng())
@@ -100,6 +100,7 @@ def measure(ledger: Ledger, value: float, aim: int | None, precision: float, *, 
         null = replace(null, edges=np.array([observed]), threshold=observed)
         p, error, bound = ledger.tail(null, 0.6 * precision).p_value()
         denominator = (math.nan, math.nan) if bound else (p, error)
+    numerator = (math.nan, math.nan) if math.isnan(numerator[1]) else numerator
     ratio, ratio_error = _ratio(numerator, denominator)
     shown = math.nan if observed is None else signal.sign * observed
     return Point(
@@ -149,10 +150,11 @@ def _expected(
     order = _rising(cls[0], clsb_errors / clb[0], clb[0] * toys)
     chosen = order[(np.cumsum(samples[:, order], axis=1)[:, None] < toys * LEVELS[:, None]).sum(axis=2)]
     quantiles = np.take_along_axis(cls, chosen, axis=1)
-    scatter = np.nan_to_num(quantiles[1:]).std(axis=0)
+    scatter = quantiles[1:].std(axis=0)
     # Failed fits can move a quantile by their share, as chance moves it by the binomial error.
     scatter *= np.sqrt(1 + failed**2 * toys / (LEVELS * (1 - LEVELS)))
-    return quantiles[0], np.hypot(scatter, (clsb_errors / clb[0])[chosen[0]])
+    errors = np.hypot(scatter, (clsb_errors / clb[0])[chosen[0]])
+    return np.where(np.isnan(errors), np.nan, quantiles[0]), errors
 
 
 def _rising(cls: Floats, errors: Floats, null_toys: Floats) -> Integers:
@@ -165,5 +167,5 @@ def _rising(cls: Floats, errors: Floats, null_toys: Floats) -> Integers:
     )
     keys, key = np.empty(len(cls)), math.inf
     for i, (value, margin) in enumerate(zip(cls.tolist(), margins.tolist(), strict=True)):
-        keys[i] = key = min(max(key, value / margin), value * margin) if value > 0 else key
+        keys[i] = key = min(max(key, value / margin), value * margin) if value * margin > 0 else key
     return len(keys) - 1 - np.argsort(keys[::-1], kind="stable")

@@ -17,7 +17,7 @@ from rootpval.arrays import Flags, Floats
 _FLANK, _FLANK_SPAN, _FLANK_ERROR = 0.35, (0.12, 0.75), 0.067
 # A line misses the curve by about 0.2 height^2. Three times that keeps far readings from biasing the fit.
 _BEND = 0.6
-_CLEAR = 3.5  # standard errors
+_CLEAR = 5.0  # standard errors
 _LONGEST_STEP = math.log(2.5)
 _NARROWEST_BRACKET = 1e-3
 _MOST_FLANK_STEPS, _MOST_REFINEMENTS, _MOST_MISSES = 24, 8, 3
@@ -53,12 +53,19 @@ class Readings:
         x, cls, errors, fitted = x[kept], cls[kept], errors[kept], fitted[kept]
         depths = -np.log(np.minimum(cls, level**0.02))
         clear = ~fitted | (np.abs(np.log(cls / level)) > _CLEAR * errors / cls)
-        return Readings(x, np.log(depths / -math.log(level)), errors / cls / depths, fitted, clear)
+        # Errors are converted as at the crossing, or the readings that fluctuate down would weigh more.
+        depth = -math.log(level)
+        return Readings(x, np.log(depths / depth), errors / cls / depth, fitted, clear)
 
     def bracket(self) -> tuple[float, float]:
         """The last x that is clearly allowed, and the next that is clearly excluded."""
         low = self.x[self.clear & (self.heights < 0)].max(initial=-np.inf)
         return low, self.x[self.clear & (self.heights > 0) & (self.x > low)].min(initial=np.inf)
+
+    def allows(self, x: float) -> bool:
+        """Whether CLs was read at x or beyond, and never found below the level there."""
+        heights = self.heights[self.x >= x]
+        return bool(heights.size and (heights < 0).all())
 
     def has_flank(self, side: int) -> bool:
         heights = side * self.heights[self.fitted]

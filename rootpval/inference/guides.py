@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,9 @@ from rootpval.fit import geometry
 from rootpval.fit.cover import cover
 from rootpval.fit.newton import fit_newton
 from rootpval.fit.paths import Path
-from rootpval.inference.anchors import Anchors, log_ratio, settle, softened
+from rootpval.fit.search import Search
+from rootpval.inference.anchors import Anchors, log_ratio, settle
+from rootpval.inference.detours import with_detours
 from rootpval.model.ensemble import Ensemble
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
@@ -25,7 +28,7 @@ _MOST_ANCHORS = 1500
 _MOST_VALUES = 1_500_000
 # Anchors that are this much more surprising than the best add nothing to p.
 _NEGLIGIBLE = 12.0
-_TOLERANCE = 1e-3
+_fit_roughly = partial(fit_newton, tolerance=1e-3)
 
 
 def is_guided(trial: Trial) -> bool:
@@ -74,7 +77,7 @@ def point_with_asimov_q(
 
     def measure(theta: Floats) -> Floats:
         asimov = twin.asimov(theta)
-        return 2 * (fit_newton(null, asimov, origins, _TOLERANCE).value + twin.log_density(theta, asimov))
+        return 2 * (_fit_roughly(null, asimov, origins).value + twin.log_density(theta, asimov))
 
     return geometry.along(origins, directions, statistic.bounds, measure, q, rtol=1e-3)
 
@@ -86,9 +89,12 @@ def _linear_anchor(ensemble: Ensemble, statistic: Linear, sign: int, threshold: 
 
     def linearise(asimov: Experiments, _: Integers) -> tuple[Floats, Floats, Floats, Flags]:
         y = sign * ((asimov.counts * per_event).sum(axis=1) + offset)
-        return gradient, np.zeros_like(asimov.scores), threshold - y, np.ones(1, dtype=bool)
+        # A tenth of the way counts as there: rounding and truncated priors keep the last bit.
+        arrived = threshold - y < 0.1 * np.abs(threshold - centre)
+        return np.repeat(gradient, len(y), axis=0), np.zeros_like(asimov.scores), threshold - y, arrived
 
-    return settle(ensemble, linearise, np.zeros_like(gradient))
+    centre = (gradient * ensemble.means).sum() + sign * offset
+    return with_detours(ensemble, linearise, settle(ensemble, linearise, np.zeros_like(gradient)))
 
 
 class _RatioGradient:
@@ -106,16 +112,16 @@ class _RatioGradient:
         free = statistic.free.copy()
         free[np.array(held, dtype=np.int64)] = False
         self._fits_strength = free[statistic.strengths].any()
-        self._null = Likelihood(ensemble.twin, statistic.null_free, statistic.bounds)
-        self._best = Likelihood(ensemble.twin, free, bounds)
+        self._null = Search(ensemble.twin, statistic.null_free, statistic.bounds, statistic.folds)
+        self._best = Search(ensemble.twin, free, bounds, statistic.folds)
 
-    def settled(self, starts: Floats, *, soften: bool = False) -> Anchors:
+    def settled(self, starts: Floats, *, detours: bool = False) -> Anchors:
         ensemble, best_points = self.ensemble, starts.copy()
         null_points = np.tile(self.statistic.theta, (len(starts), 1))
 
         def linearise(asimov: Experiments, rows: Integers) -> tuple[Floats, Floats, Floats, Flags]:
-            null = fit_newton(self._null, asimov, null_points[rows], _TOLERANCE)
-            best = fit_newton(self._best, asimov, best_points[rows], _TOLERANCE)
+            null = self._null(_fit_roughly, asimov, null_points[rows])
+            best = self._best(_fit_roughly, asimov, best_points[rows])
             null_points[rows], best_points[rows] = null.theta, best.theta
             by_counts = 2 * log_ratio(ensemble.means_at(best.theta), ensemble.means_at(null.theta))
             scores = ensemble.model.constraints.scores
@@ -128,7 +134,7 @@ class _RatioGradient:
             return by_counts, 2 * (scores(best.theta) - scores(null.theta)), rise, root > self.root - 0.5
 
         anchors = settle(ensemble, linearise, at_points(ensemble, starts).tilts)
-        return softened(ensemble, linearise, anchors) if soften else anchors
+        return with_detours(ensemble, linearise, anchors) if detours else anchors
 
 
 class _Family(ABC):
@@ -144,7 +150,7 @@ class _Family(ABC):
 
     def anchors(self, most: int) -> Anchors:
         units = cover(self._embed, self.dimensions + len(self.statistic.searched), _SPACING, most)[0]
-        return self.gradient.settled(self._points(units), soften=True)
+        return self.gradient.settled(self._points(units), detours=True)
 
     def _embed(self, units: Floats) -> Floats:
         anchors = self.gradient.settled(self._points(units))

@@ -60,7 +60,8 @@ def conclude(
     """Add the local p-value and the toys without priors. `evaluations` were spent outside the estimates."""
     keys = null_keys(null, trial.threshold, options, several_parts=has_several_parts(problem))
     others: list[Estimate] = []
-    if keys.get("p") and isinstance(problem.statistic, LikelihoodRatio) and problem.statistic.searched.size:
+    searched = isinstance(problem.statistic, LikelihoodRatio) and problem.statistic.searched.size
+    if searched and keys.get("p") and not keys["p_is_bound"]:
         others.append(_local(problem, trial, options, runner.branch(1)))
         keys |= _local_keys(others[-1], keys)
     fixed = None
@@ -216,8 +217,7 @@ def _local_keys(local: Estimate, keys: dict[str, Any]) -> dict[str, Any]:
     p, error, bound = local.p_value()
     if bound:
         return {}
-    trials = None if keys["p_is_bound"] else keys["p"] / p
-    return {"p_local": p, "p_local_error": error, "z_local": significance(p), "trials_factor": trials}
+    return {"p_local": p, "p_local_error": error, "z_local": significance(p), "trials_factor": keys["p"] / p}
 
 
 def _alternative(problem: Problem, trial: Trial, options: Options, runner: Runner) -> Estimate:

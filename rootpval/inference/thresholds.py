@@ -148,6 +148,8 @@ def _crossing(tail: Tail, p: float, *, believed: bool) -> Threshold:
             float(tail.y[short]), math.nan, float(tail.p[short]), float(tail.errors[short]), True
         )
     first, shares = _first(tail.p, p), tail.errors / tail.p
+    # Errors grow away from the aim, but a poor measurement far off says nothing about this one.
+    shares = np.minimum(shares, shares[max(first - 1, 0) : first + 1].max())
     others = [min(_first(tail.p * np.exp(deviate * shares), p), len(tail.y) - 1) for deviate in DEVIATES]
     error = math.sqrt(np.mean((tail.y[others] - tail.y[first]) ** 2))
     return Threshold(float(tail.y[first]), error, float(tail.p[first]), float(tail.errors[first]), False)

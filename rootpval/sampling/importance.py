@@ -156,9 +156,13 @@ class Importance:
 
 
 def rung_overlaps(rung: Integers, parts: Floats) -> Floats:
-    """A rung's toys belong as much to its neighbour as the neighbour's do to it (Bennett's identity)."""
-    pairs = np.arange(parts.shape[1] - 1)
-    terms = (rung[:, None] == pairs) * parts[:, 1:] - (rung[:, None] == pairs + 1) * parts[:, :-1]
-    return np.array(
-        [terms.sum(axis=0), (parts[:, 1:] * parts[:, :-1] * (parts[:, 1:] + parts[:, :-1])).sum(axis=0)]
-    )
+    """A rung's toys belong as much to its neighbour as the neighbour's do to it (Bennett's identity).
+
+    That holds under any weighting. An even one shows wrong shares, and a sloping one wrong slopes.
+    """
+    pairs, lower, upper = np.arange(parts.shape[1] - 1), parts[:, :-1], parts[:, 1:]
+    terms = (rung[:, None] == pairs) * upper - (rung[:, None] == pairs + 1) * lower
+    variances, slopes = lower * upper * (lower + upper), (upper - lower) / (upper + lower + 1e-300)
+    sums = [(terms.sum(axis=0), (terms * slopes).sum(axis=0))]
+    sums.append((variances.sum(axis=0), (variances * slopes**2).sum(axis=0)))
+    return np.reshape(sums, (2, -1))

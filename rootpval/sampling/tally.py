@@ -60,8 +60,8 @@ class Tally:
         The logarithm of the largest weight that a unit has in the tail.
     audit
         The most by which Minuit improved on a fit.
-    rungs : (2, rungs - 1)
-        For each pair of neighbouring rungs, a sum that should vanish and its variance.
+    rungs : (2, 2 * (rungs - 1))
+        For each pair of neighbouring rungs, two sums that should vanish, and their variances.
     """
 
     units: int

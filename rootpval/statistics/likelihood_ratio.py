@@ -10,7 +10,7 @@ from rootpval.fit import geometry
 from rootpval.fit.fits import Fitter
 from rootpval.fit.geometry import Bounds
 from rootpval.fit.paths import awkward_path
-from rootpval.fit.search import REFERENCE_SIGNAL, Grid, Search, line, position_grid, spanning
+from rootpval.fit.search import REFERENCE_SIGNAL, Grid, Search, fold_grids, line, position_grid, spanning
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
@@ -18,18 +18,19 @@ from rootpval.statistics.base import Statistic, Values
 
 # Moving a peak to another place costs this many standard deviations or more: no toy's fit goes there.
 _ANCHORED_PEAK = 14.0
+# The two minima of a shallower fold than this, in standard deviations, seldom differ in a toy.
+_DEEP_FOLD = 1.0
 # Constrained parameters are searched over this many standard deviations of their constraint.
 _CONSTRAINED_REACH = 4.0
 
 
-def _null_search(cells: Cells, theta: Floats, free: Flags, bounds: Bounds) -> Search:
-    """Fits start at `theta`, which is enough unless it holds a peak so weak that a toy can outdo it."""
-    twin, generic = cells.twin, geometry.jittered(cells.twin, theta, free)
+def _nuisance_grids(twin: Model, theta: Floats, free: Flags, bounds: Bounds) -> tuple[list[Grid], list[Grid]]:
+    """Fits start at `theta`. Toys can have a better minimum beyond a fold, or outdo a weak peak."""
+    generic = geometry.jittered(twin, theta, free)
     columns = geometry.winding(twin, generic, free & geometry.unconstrained(twin), bounds)
     weak = [c for c in columns if geometry.sweep(twin, theta, c, bounds)[1] < _ANCHORED_PEAK]
-    return Search(
-        cells.model, free, bounds, [position_grid(twin, generic, column, bounds) for column in weak]
-    )
+    peaks = [position_grid(twin, generic, column, bounds) for column in weak]
+    return fold_grids(twin, generic, free, least=_DEEP_FOLD, most=4), peaks
 
 
 class LikelihoodRatio(Statistic):
@@ -54,6 +55,8 @@ class LikelihoodRatio(Statistic):
         The parameters that lose their meaning under the null, as the mass of an absent peak does.
     paths
         Those ways out of the null that a fit has to be walked along.
+    folds
+        Further starts for nuisance parameters that have two minima.
     box
         The ranges over which they are searched.
     """
@@ -94,7 +97,8 @@ class LikelihoodRatio(Statistic):
                     "Give it a finite `range`, or fix it."
                 )
         self.null_free = nuisances & ~(lost & loose)
-        self._null = _null_search(cells, theta, self.null_free, self.bounds)
+        self.folds, peaks = _nuisance_grids(twin, theta, self.null_free, self.bounds)
+        self._null = Search(model, self.null_free, self.bounds, self.folds + peaks)
         rays = [(column, side) for column in self.strengths.tolist() for side in self.sides(column)]
         self.paths = [path for ray in rays if (path := awkward_path(twin, theta, *ray, self.bounds))]
         # The slope of a square root is infinite at its bound, so fits stop a hair short of it.
@@ -103,7 +107,7 @@ class LikelihoodRatio(Statistic):
             for bound in (low, high):
                 if bound[path.column] == theta[path.column]:
                     bound[path.column] = path.values[0]
-        self._alternative = Search(model, self.free, self._inside, self._grids(twin))
+        self._alternative = Search(model, self.free, self._inside, self._grids(twin) + self.folds + peaks)
         self.likelihoods = (self._null.likelihood, self._alternative.likelihood)
 
     def sides(self, column: int | np.int64) -> list[float]:
@@ -185,7 +189,9 @@ class Saturated(Statistic):
                 f"saturated needs bins, but channel {model.unbinned[0].name!r} is unbinned. Give it bins."
             )
         self.theta, self.fitter = theta, fitter
-        self._null = _null_search(cells, theta, model.free & ~model.mask(tested), (model.low, model.high))
+        free, bounds = model.free & ~model.mask(tested), (model.low, model.high)
+        folds, peaks = _nuisance_grids(cells.twin, theta, free, bounds)
+        self._null = Search(model, free, bounds, folds + peaks)
         self.likelihoods = (self._null.likelihood,)
 
     def __call__(self, experiments: Experiments) -> Values:

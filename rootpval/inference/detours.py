@@ -1,0 +1,77 @@
+"""Further ways into a tail than the nearest, which its curved edge opens."""
+
+import numpy as np
+
+from rootpval.inference.anchors import Anchors, Linearise, settle
+from rootpval.model.ensemble import Ensemble
+
+_DIAGONAL_PROBES = 200
+_PROBES_FOLLOWED = 16
+# A way in that is this much more surprising than the best still holds a percent of p.
+_EXTRA_SURPRISE = 5.0
+
+
+def with_detours(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> Anchors:
+    found = [anchors, *_sparing(ensemble, linearise, anchors)]
+    if len(ensemble.priors) and anchors.reached.any():
+        found += _through_priors(ensemble, linearise, anchors)
+    return Anchors.joined(found)
+
+
+def _sparing(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list[Anchors]:
+    """Anchors that leave a few events in the bins which these nearly empty.
+
+    With few events, such toys hold much of the tail and would be drawn too seldom.
+    """
+    emptied, found = anchors.tilts < -1, []
+    before, after = ((means * emptied).sum(axis=1) for means in (anchors.base, anchors.means))
+    for fewer, events in ((0.2, 1), (1.5, 3)):
+        if (rows := np.flatnonzero((before > fewer) & (after < 0.7 * events) & anchors.reached)).size:
+            floors = np.where(emptied[rows], np.log(events / np.maximum(before[rows, None], events)), -np.inf)
+            tilts = np.maximum(anchors.tilts[rows], floors)
+            again = settle(ensemble, linearise, tilts, anchors.shifts[rows], floors, rows)
+            found.append(again.take(again.reached))
+    return found
+
+
+def _through_priors(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list[Anchors]:
+    """Anchors that start far out in the priors, wherever that gains more than slopes at the centre promise.
+
+    A small background that is known to a factor, or a variation with two upward sides, is such a way.
+    """
+    normals, radius = (
+        ensemble.normals,
+        np.sqrt(2 * (anchors.surprise[anchors.reached].min() + _EXTRA_SURPRISE)),
+    )
+    diagonals = np.random.default_rng(0).standard_normal((_DIAGONAL_PROBES * (normals > 1), normals))
+    diagonals /= np.sqrt((diagonals**2).sum(axis=1, keepdims=True))
+    directions = np.vstack([np.eye(normals), -np.eye(normals), diagonals])
+    # Tilts are proportional to the statistic's gradient, so they measure the share of the way gone.
+    way = (anchors.tilts * (anchors.means - ensemble.means)).sum(axis=1)
+    gradients = anchors.tilts / np.where(anchors.reached & (way > 0), way, np.inf)[:, None]
+    parts = np.split(directions, range(ensemble.block_size, len(directions), ensemble.block_size))
+    near, middle, far = (
+        np.hstack(
+            [np.einsum("ac,pc->ap", gradients, ensemble.truth(r * p).means - ensemble.means) for p in parts]
+        )
+        for r in (0.01, radius / 2, radius)
+    )
+    # Far out a probe can be invalid, and then shows no gain.
+    gains, radii = np.maximum(middle, far), np.where(far >= middle, radius, radius / 2)
+    gains[gains < 0.1 + 1.1 * np.maximum(near, 0) * radii / 0.01] = 0
+
+    origins, probes = [], []
+    for _ in range(max(2, _PROBES_FOLLOWED // len(way))):
+        best = gains.argmax(axis=1)
+        rows = np.flatnonzero(gains.max(axis=1) > 0.25)
+        origins.append(rows)
+        probes.append(best[rows])
+        gains[np.einsum("an,pn->ap", directions[best], directions) > 0.9] = 0
+    rows, chosen = np.concatenate(origins), np.concatenate(probes)
+    if not rows.size:
+        return []
+    shifts = directions[chosen] * radii[rows, chosen, None] / np.maximum(far[rows, chosen, None], 1) ** 0.25
+    shifts[~ensemble.truth(shifts).valid] /= 2
+    settled = settle(ensemble, linearise, 0.1 * anchors.tilts[rows], shifts, origins=rows)
+    # Between two ways in, the edge of the tail can be nearly as close as at either.
+    return [settled, Anchors.of(ensemble, (settled.tilts + anchors.tilts[rows]) / 2, shifts, False)]
