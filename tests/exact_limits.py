@@ -1,4 +1,5 @@
-"""Small models whose CLs limits follow from enumerating every outcome, with none of rootpval's code."""
+"""Small models whose CLs limits follow from a closed form or from enumerating every outcome,
+with none of rootpval's code."""
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -35,6 +36,20 @@ def counting_limits(background, seen, level=0.05):
     """The five expected limits, then the observed one."""
     counts = [*stats.poisson.ppf(LEVELS, background).astype(int), seen]
     return np.array([counting_limit(background, n, level) for n in counts])
+
+
+def gaussian(excess):
+    """So many events that the signal is measured as mu +- 1, half its variance from the background's."""
+    parameters = MU | {"b": {"value": 1e8, "normal": 1e4}}
+    sigma = 1e4 * 2**0.5
+    samples = {"b": {"expected": "b"}, "s": {"expected": f"{sigma} * mu"}}
+    channel = {"samples": samples, "data": {"counts": [round(1e8 + excess * sigma)]}}
+    return {"parameters": parameters, "test": NULL, "channels": {"c": channel}}
+
+
+def gaussian_limits(excess, level=0.05):
+    best = np.append(np.arange(-2.0, 3.0), excess)
+    return best - special.ndtri(level * special.ndtr(best))
 
 
 def on_off(seen, side, tau):

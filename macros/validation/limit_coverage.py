@@ -15,6 +15,7 @@ CURVES = ("-2 sigma", "-1 sigma", "median", "+1 sigma", "+2 sigma", "observed")
 TWO_BINS = [0.8, 4.0], [0.6, 0.4], [1, 5]
 MODELS = {
     "counting": (exact.counting(6.3, 1, 9), lambda: exact.counting_limits(6.3, 9)),
+    "gaussian": (exact.gaussian(-1.5), lambda: exact.gaussian_limits(-1.5)),
     "on_off": (exact.on_off(7, 12, 2.0), lambda: exact.on_off_limits(7, 12, 2.0)),
     "two_bins": (exact.counting(*TWO_BINS), lambda: exact.two_bin_limits(*TWO_BINS)),
 }

@@ -25,7 +25,7 @@ _FURTHEST = 1000.0
 # A change of the spectrum by this many standard deviations is beyond any limit.
 _HUGE_SIGNAL = 1e7
 _USUAL_SLOPE = 1.5
-_OVERVIEW_POINTS, _OVERVIEW_PRECISION = 10, 0.035
+_OVERVIEW_POINTS, _OVERVIEW_PRECISION = 8, 0.035
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,10 +199,10 @@ class _Search:
         )
 
     def fill_in(self, longest: float) -> None:
-        """Rough points in the gaps, so that the curves can be drawn from the null to beyond the limits."""
+        """Rough points, so that the curves can be drawn from the null to beyond the limits."""
         spacing = min(1.1 * longest or self.starts.max(), self.room) / _OVERVIEW_POINTS
         for value in self.null + spacing * np.arange(1, _OVERVIEW_POINTS + 1):
-            if self.ledger.left > 0 and all(abs(point.value - value) > spacing / 2 for point in self.points):
+            if self.ledger.left > 0:
                 point = measure(self.ledger, min(value, self.high), None, _OVERVIEW_PRECISION, audited=False)
                 self.points.append(point)
 
@@ -218,7 +218,7 @@ class _Search:
         rough = "The error is above the precision asked for on the {}."
         curves: dict[str, list[int]] = {beyond: [], missing: [], rough: []}
         for curve, crossing in sorted(found.items()):
-            if self._readings(curve).bracket()[0] >= self.end or (crossing and crossing.x > self.end):
+            if crossing.x > self.end if crossing else self._readings(curve).allows(self.end):
                 curves[beyond].append(curve)
             elif crossing is None:
                 curves[missing].append(curve)
@@ -252,7 +252,7 @@ def _point_keys(point: Point) -> dict[str, Any]:
     names = ("value", "observed", "cls", "cls_error", "clsb", "clsb_error", "clb", "clb_error")
     cls = point.cls[OBSERVED], point.errors[OBSERVED]
     values = _listed([point.value, point.observed, *cls, *point.clsb, *point.clb])
-    return dict(zip(names, values, strict=True)) | {
-        "expected": _listed(point.cls[:OBSERVED]),
-        "expected_error": _listed(point.errors[:OBSERVED]),
-    }
+    expected = np.array([point.cls[:OBSERVED], point.errors[:OBSERVED]])
+    known = np.flatnonzero(np.isfinite(expected[0]))
+    expected[:, known] = expected[:, known[np.argsort(expected[0, known], kind="stable")]]
+    return dict(zip((*names, "expected", "expected_error"), [*values, *map(_listed, expected)], strict=True))

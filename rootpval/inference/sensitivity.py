@@ -239,7 +239,7 @@ def _warnings(
     for row in thresholds:
         if row["is_bound"]:
             warnings.append(
-                f"No value was found that reaches {row['z']:g} sigma. If there is one, it lies beyond {row['y']:g}."
+                f"No value was found to reach {row['z']:g} sigma. Any that does lies beyond {row['y']:g}."
             )
         elif options.toys is None and row["p_error"] > 1.5 * options.precision * row["p"]:
             warnings.append(f"The error at {row['z']:g} sigma is above the precision asked for.")

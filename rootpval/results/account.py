@@ -33,7 +33,10 @@ class AccountedAnswer(Answer, Account):
     def _objects(self) -> "Objects":
         from rootpval.io.output import with_summary
 
-        tree = columns(getattr(self, self.curve_key))
+        tree: dict[str, Any] = {}
+        for name, column in columns(getattr(self, self.curve_key)).items():
+            parts = {f"{name}_{i}": part for i, part in enumerate(column.T)} if column.ndim > 1 else {}
+            tree |= parts or {name: column}
         return with_summary({self.curve_key: tree} if tree else {}, self._keys())
 
     @classmethod
