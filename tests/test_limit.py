@@ -168,7 +168,7 @@ def test_the_work_limit_keeps_the_observed_limit():
 
 
 def test_minuit_gives_the_same_limit():
-    options = {"toys": 60, "max_evaluations": 700, "method": "plain", "confidence_level": 0.7}
+    options = {"toys": 60, "max_evaluations": 1000, "method": "plain", "confidence_level": 0.7}
     fast, slow = (limit(exact.counting(0.1, 1, 0), fitter=name, **options) for name in ("auto", "minuit"))
     assert slow.fitter == "minuit" and slow.upper_limit == pytest.approx(fast.upper_limit, rel=1e-3)
 
@@ -230,7 +230,7 @@ def test_refusals(tables, options, message):
 def test_refused_models():
     with pytest.raises(rootpval.InputError, match=r"'mass'.*Fix it, or scan it"):
         rootpval.load(TESTS / "cases/free_mass_binned.toml").limit()
-    with pytest.raises(rootpval.InputError, match="one parameter, but `null` in .test. sets mu, b"):
+    with pytest.raises(rootpval.InputError, match=r"one parameter, but `null` in \[test\] sets mu, b"):
         limit(exact.on_off(7, 12, 2.0) | {"test": {"null": {"mu": 0, "b": 6}}})
     with pytest.raises(rootpval.InputError, match="changes no expected count"):
         limit(exact.counting(6.3, 0, 9))

@@ -74,6 +74,7 @@ def measure(ledger: Ledger, value: float, aim: int | None, precision: float, *, 
     quantiles = np.quantile(sample, 1 - np.append(LEVELS, _EDGE_LEVELS), method="inverted_cdf")
     edges = np.union1d(quantiles, [sample[0], sample[0] if observed is None else observed])
     threshold = observed if aim == OBSERVED else float(quantiles[MEDIAN if aim is None else aim])
+    assert threshold is not None
     signal = replace(signal, edges=edges, threshold=threshold)
     if aim is None:
         estimate = ledger.plain(signal, len(sample) * signal.toys_per_draw)
@@ -137,7 +138,7 @@ def _ratio(numerator: tuple[float, float], denominator: tuple[float, float]) -> 
 
 
 def _expected(
-    clsb: Floats, clsb_errors: Floats, reaching: Floats, failed: float, rng: np.random.Generator
+    clsb: Floats, clsb_errors: Floats, reaching: Integers, failed: float, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
     """Quantiles of CLs over the null's toys, of which `reaching` are in the tail from each edge on.
 

@@ -169,6 +169,8 @@ class Hunt:
             if readings.bracket()[0] >= self.end:
                 return
             places = [self._place(readings, side) for side in (-1, 1) if not readings.has_flank(side)]
+            if not places and self.result() is None:  # With few toys, two flanks may not show the slope.
+                places = [self._place(readings, 1 if len(readings.x) % 2 else -1)]
             x = next((place for place in places if place is not None), None)
             if x is None or not self.measure(x, self._rough, True):
                 return

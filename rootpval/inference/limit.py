@@ -67,10 +67,10 @@ def find_limit(question: Question, options: Options, runner: Runner, stamp: dict
     search = _Search(ledger)
     found = search.run()
     warnings += search.warnings(found)
-    distances, errors = _ordered(found, search.end)
+    distances, spreads = _ordered(found, search.end)
     search.fill_in(np.nanmax(distances, initial=0))
     limits, errors, asymptotic = (
-        _listed(a) for a in (search.null + distances, errors, search.null + search.asymptotic)
+        _listed(a) for a in (search.null + distances, spreads, search.null + search.asymptotic)
     )
     return LimitSummary(
         **stamp,
@@ -138,7 +138,7 @@ class _Search:
     def _distance(self, sigmas: float) -> float:
         """How far the parameter must rise to move the spectrum by so much, or how far it can."""
         model, origin = self.problem.model, self.problem.null[None]
-        direction = model.mask([self.name])[None] * 1.0
+        direction = model.mask([self.name])[None].astype(np.float64)
         with np.errstate(all="ignore"):
             point = geometry.at_distance(
                 self.problem.cells.twin, origin, direction, (model.low, model.high), sigmas
