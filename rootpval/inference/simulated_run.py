@@ -14,7 +14,7 @@ from rootpval.inference.climb import Climb, OutOfReachError, log_tails
 from rootpval.inference.estimate import Checks, Estimate, check, ladder_checks, weight_checks
 from rootpval.inference.findings import Findings, Summary
 from rootpval.inference.options import Options
-from rootpval.inference.run import _SURVEY_SEED, _SURVEY_TOYS, alternative_keys, null_keys, toy_rows
+from rootpval.inference.run import SURVEY_SEED, SURVEY_TOYS, alternative_keys, null_keys, toy_rows
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import draw, draw_until_precise
 from rootpval.sampling.simulated import Experiment, Simulated
@@ -51,7 +51,7 @@ def run_simulated(test: SimulatedTest, options: Options, runner: Runner) -> Find
     sign = test.null.sign
     threshold = None if test.observed is None else sign * test.observed
     edges, surveyed = _edges(test, threshold, options)
-    cuts = _binning(edges, threshold, test)
+    cuts = Binning.around(edges, threshold, test.noise)
     strategy = _Strategy(test.null, cuts, options, runner.branch(0))
     null = strategy.run()
     keys = null_keys(null, threshold, options)
@@ -90,13 +90,6 @@ def _refuse_foreign(test: SimulatedTest, options: Options) -> None:
         raise InputError("An error needs at least two toys.")
 
 
-def _binning(edges: Floats, threshold: float | None, test: SimulatedTest) -> Binning:
-    if threshold is None:
-        return Binning(edges - test.noise(edges), np.nan, np.nan)
-    noise = float(test.noise(threshold))
-    return Binning(edges - test.noise(edges), threshold - noise, np.nextafter(threshold + noise, np.inf))
-
-
 def _edges(test: SimulatedTest, threshold: float | None, options: Options) -> tuple[Floats, int]:
     """The edges of the signed statistic, the same for any seed, and the evaluations spent on them."""
     if options.y_edges is not None:
@@ -104,10 +97,10 @@ def _edges(test: SimulatedTest, threshold: float | None, options: Options) -> tu
         return binning.given_edges(given, threshold, 2 * float(test.noise(threshold or 0))), 0
     samples = []
     for experiment in filter(None, (test.null, test.alternative)):
-        with Runner(_SURVEY_SEED) as runner:
-            sampler = Simulated(experiment, _binning(np.zeros(1), None, test))
-            samples.append(draw(sampler, runner.branch(2**31), _SURVEY_TOYS, "survey").rows[:, Y])
-    return binning.edges_around(np.concatenate(samples), threshold), _SURVEY_TOYS * len(samples)
+        with Runner(SURVEY_SEED) as runner:
+            sampler = Simulated(experiment, Binning.around(np.zeros(1), None, test.noise))
+            samples.append(draw(sampler, runner.branch(2**31), SURVEY_TOYS, "survey").rows[:, Y])
+    return binning.edges_around(np.concatenate(samples), threshold), SURVEY_TOYS * len(samples)
 
 
 def _log_heavy(log_tail: Floats | float, heavy: float) -> Floats:
