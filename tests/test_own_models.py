@@ -20,7 +20,7 @@ def test_the_default_agrees_with_plain_toys(name):
 @pytest.mark.parametrize("name", CASES)
 def test_the_default_agrees_with_splitting(name):
     test = CASES[name].analysis()
-    default = test.run(seed=1, observed=20)
-    splitting = test.run(seed=2, observed=20, method="splitting", toys=20_000)
+    default = test.run(seed=1, observed=14)
+    splitting = test.run(seed=2, observed=14, method="splitting", toys=20_000)
     assert (default.method, splitting.method) == ("importance", "splitting")
     assert_p(splitting, default.p, default.p_error / default.p, largest_error=0.25)

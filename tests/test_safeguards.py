@@ -110,6 +110,14 @@ def test_wrong_weights_fail_the_checks(monkeypatch):
     assert not forced.checks["rung_pull"]["passed"]
 
 
+def test_weights_with_a_wrong_normalisation_fail_the_checks(monkeypatch):
+    right = Components.log_ratios
+    monkeypatch.setattr(Components, "log_ratios", lambda *arguments: right(*arguments) + 0.7)
+    forced = excess().run(seed=1, observed=30, method="importance", toys=20_000)
+    assert forced.p_is_bound
+    assert not forced.checks["mean_weight_pull"]["passed"]
+
+
 def test_too_few_weighted_toys_fail_the_checks():
     result = excess().run(seed=1, observed=100, toys=8)
     assert not result.checks["effective_toys"]["passed"]

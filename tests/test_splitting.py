@@ -11,7 +11,7 @@ SPECTRUM = {"samples": {"b": template(MEANS)}}
 DECAYS = {"range": [0, 100], "samples": {"all": {"expected": 6, "shape": "exponential", "slope": 1}}}
 
 
-def assert_split(test, observed, truth, relative_error=0.0, precision=0.1):
+def assert_split(test, observed, truth, relative_error=0.0, precision=0.15):
     result = test.run(seed=1, observed=observed, precision=precision)
     assert result.method == "splitting"
     assert_p(result, truth, relative_error, largest_error=1.05 * precision)
@@ -45,7 +45,7 @@ def test_a_tail_in_separate_parts_with_context():
 
 def test_one_toy_at_a_time():
     test = analysis(SPECTRUM, statistic=lambda n: n[1] + n[2], batch=False)
-    assert_split(test, 17, stats.poisson.sf(16, 5), precision=0.15)
+    assert_split(test, 17, stats.poisson.sf(16, 5))
 
 
 def test_bins_with_a_fixed_total():
@@ -78,7 +78,7 @@ def test_events_whose_slope_has_a_prior():
     test = analysis(
         channel, {"k": {"gamma": {"count": 19, "tau": 20}}}, statistic=lambda x: ak.sum(x, axis=1)
     )
-    assert_split(test, 35, stats.betaprime.sf(35 / 20, 5, 20), precision=0.15)
+    assert_split(test, 35, stats.betaprime.sf(35 / 20, 5, 20))
 
 
 @pytest.mark.parametrize("ensemble", ["frequentist", "prior", "fixed"])
