@@ -157,3 +157,16 @@ def test_bins_and_arguments():
         merge([])
     with pytest.raises(InputError, match="list"):
         merge("part.root")
+
+
+def test_the_doubt_from_failed_fits_does_not_shrink():
+    parts = [counting(seed, 2000) for seed in range(4)]
+    doubtful = [changed(p, failed_fits=40, p_error=math.hypot(p.summary.p_error, 0.02)) for p in parts]
+    assert merged(*doubtful).p_error == near(math.hypot(merged(*parts).p_error, 0.02), 1e-3)
+
+
+def test_a_bound_keeps_the_toys_whose_fits_failed():
+    parts = [changed(counting(seed, 1000, 20.0), failed_fits=30, p=0.033, p_error=0.033) for seed in (1, 2)]
+    result = merged(*parts)
+    assert result.p_is_bound
+    assert result.p == near(0.033)

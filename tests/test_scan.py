@@ -99,9 +99,11 @@ def test_unbinned_peaks_far_apart_are_separate_trials():
 
 
 def test_points_that_are_one_test_have_no_trials_factor():
-    result = counting({"s": list(range(1, 21))}, 21, statistic="fixed_likelihood_ratio").scan(seed=1)
-    assert agrees(result.p, result.p_error, stats.poisson.sf(20, 4))
-    assert result.trials_factor < 1.2
+    analysis = counting({"s": [0, 1, 2, 5]}, 21, statistic="fixed_likelihood_ratio")
+    for seed in range(8):
+        result = analysis.scan(seed=seed, precision=0.2)
+        assert agrees(result.p, result.p_error, stats.poisson.sf(20, 4))
+        assert 1 <= result.trials_factor < 1.7
 
 
 def test_plain_toys_that_miss_the_tail_give_a_bound():

@@ -68,10 +68,12 @@ def global_keys(
     }
     if fault := _fault(union, toys):
         return keys | bound_keys(level.p, level.error, len(trials), fault)
-    p = level.p * max(union.value, 1)
+    p = level.p * (max(union.value, 1) if union.uncovered[level.point] else union.value)
     error = math.hypot(level.p * math.hypot(union.noise, union.from_level), search.scale_error * p)
     if options.toys is None and error > 1.2 * options.precision * p:
         keys["warnings"] = ["The error of the global p-value is above the precision asked for."]
+    if p < level.p:  # These toys have measured a discrete tail anew, and no point's can exceed the union.
+        keys |= {"p_local": p, "p_local_error": error, "z_local": significance(p)}
     return keys | p_value_keys(p, error)
 
 

@@ -130,7 +130,7 @@ def bin_edges(values: Sequence[float]) -> Floats:
     x = np.log(values) if logarithmic else np.array(values)
     padded = np.r_[2 * x[0] - x[1], x, 2 * x[-1] - x[-2]]
     edges: Floats = (padded[1:] + padded[:-1]) / 2
-    return np.exp(edges) if logarithmic else edges
+    return np.asarray(np.exp(edges)) if logarithmic else edges
 
 
 def label(point: Mapping[str, float]) -> str:

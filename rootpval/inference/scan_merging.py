@@ -44,7 +44,7 @@ def merge_scans(named_parts: Iterable[tuple[str, ScanFindings]]) -> ScanFindings
                 )
         claim_seeds(owners, name, part.summary.seeds)
         names.append(name)
-        parts.append(_without_spare_rows(part, parts))
+        parts.append(_slimmed(part, parts))
     if len(parts) == 1:
         return parts[0]
 
@@ -69,13 +69,17 @@ def merge_scans(named_parts: Iterable[tuple[str, ScanFindings]]) -> ScanFindings
     return ScanFindings(summary, points, bands)
 
 
-def _without_spare_rows(part: ScanFindings, earlier: Sequence[ScanFindings]) -> ScanFindings:
-    """Rows beyond a point's cap are dropped as the parts arrive."""
-    points = []
-    for index, found in enumerate(part.points):
+def _slimmed(part: ScanFindings, earlier: Sequence[ScanFindings]) -> ScanFindings:
+    """Without the rows beyond each point's cap, and without copies of what an earlier part holds."""
+    points, analysis = list(part.points), (earlier[0] if earlier else part).summary.analysis
+    for index, found in enumerate(points):
         before = [other for scan in earlier if (other := scan.points[index]) is not None]
-        room = rows_per_point(len(part.points)) - sum(len(other.rows.statistic) for other in before)
-        points.append(None if found is None else first_rows(found, max(room, 0)))
+        if found is not None and before:
+            room = rows_per_point(len(points)) - sum(len(other.rows.statistic) for other in before)
+            summary = replace(found.summary, analysis=analysis)
+            points[index] = first_rows(
+                replace(found, summary=summary, channels=before[0].channels), max(room, 0)
+            )
     return replace(part, points=points)
 
 

@@ -153,7 +153,7 @@ def expected_cls(null: Floats, alternative: Floats, trial: Trial) -> Floats:
         short, background = (
             np.searchsorted(y, with_ties, side="right") / len(y) for y in (alternative, null)
         )
-        return np.quantile(short / background, _QUANTILES, method="inverted_cdf")
+        return np.asarray(np.quantile(short / background, _QUANTILES, method="inverted_cdf"))
 
     def batches(y: Floats) -> list[Floats]:
         return np.split(y, np.arange(1, count) * (len(y) // reuse) // count * reuse)

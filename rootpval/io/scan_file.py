@@ -16,7 +16,7 @@ from rootpval.names import identifiers
 def _map_axes(summary: ScanSummary, points: int) -> list[tuple[str, Floats]]:
     varied = {name: values for name, values in summary.axes.items() if len(values) > 1}
     if len(varied) > 2:
-        return [("point", np.arange(points + 1) - 0.5)]
+        return [("point", bin_edges(range(points)))]
     shown = varied or dict(list(summary.axes.items())[:1])
     return [(name, bin_edges(values)) for name, values in shown.items()]
 

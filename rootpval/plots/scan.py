@@ -102,8 +102,8 @@ def _local_p(result: Scan, shown: Grid, maps: Mapping[str, Floats]) -> Figure:
     return figure
 
 
-def _legend(axes: Axes, place: str, **options: Any) -> None:
-    look = {"frameon": True, "edgecolor": "none", "framealpha": 0.9, "alignment": "left"}
+def _legend(axes: Axes, place: Any, **options: Any) -> None:
+    look: dict[str, Any] = {"frameon": True, "edgecolor": "none", "framealpha": 0.9, "alignment": "left"}
     axes.legend(loc=place, fontsize="small", title_fontsize="small", **look, **options)
 
 
@@ -174,10 +174,12 @@ def _exclusion(result: Scan, shown: Grid, maps: Mapping[str, Floats]) -> Figure:
             line("cls", "-")
             handles.insert(0, Line2D([], [], color=style.OBSERVED, label="Observed"))
         rows, columns = np.nonzero(margin("cls" if "cls" in maps else BANDS[2]) > 0)
-        label = "Excluded point" if "cls" in maps else "Expected to be excluded"
+        label = "Excluded" if "cls" in maps else "Excluded, expected"
         size = min(6, 120 / max(len(x), len(y)))
         handles += axes.plot(x[columns], y[rows], ".", color=style.REFERENCE, markersize=size, label=label)
         axes.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
         _frame(axes, result, shown)
-        _legend(axes, "best", handles=handles, title=f"{100 * result.confidence_level:g}% CL")
+        title = f"Exclusion at {100 * result.confidence_level:g}% CL"
+        look: dict[str, Any] = {"fontsize": "small", "title_fontsize": "small", "columnspacing": 1.0}
+        figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), title=title, **look)
     return figure

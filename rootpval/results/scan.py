@@ -138,7 +138,10 @@ class Scan(Answer, ScanSummary):
 
         titles = {"observed": "observed", "p": "local p", "z": "z", "cls": "CLs", BANDS[2]: "expected CLs"}
         names = [name for name in titles if name in columns]
-        rows = [(*(f"{v:g}" for v in points[i].values()), *(cell(name, i) for name in names)) for i in shown]
+        rows = [
+            (*(f"{v:g}" for v in points[i].values()), *(cell(name, i) for name in names))
+            for i in shown.tolist()
+        ]
         return Section(heading, rows if names else [], (*self.axes, *map(titles.__getitem__, names)))
 
     def _toys(self) -> Iterator[Row]:
@@ -154,5 +157,5 @@ class Scan(Answer, ScanSummary):
 
 def _p_value(p: float | None, error: float | None, bound: bool, z: float | None = None) -> str:
     if p is not None and bound:
-        return f"< {report._outwards(p, ROUND_CEILING)}" + ("" if z is None else f"  (z > {z:.2f})")
+        return f"< {report.outwards(p, ROUND_CEILING)}" + ("" if z is None else f"  (z > {z:.2f})")
     return report.with_error(p, error) + ("" if z is None else f"  (z = {z:z.2f})")
