@@ -101,24 +101,24 @@ def importance(fraction, seconds):
     sampler.AddImportanceDensity(config.GetPdf(), config.GetParametersOfInterest())
     workspace["fraction"].setVal(0)
     sampler.SetApplyVeto(False)
-    sampler.SetDensityToGenerateFromByIndex(0, False)
+    # It always draws from the null too. This setting gives the null the smallest share, a third.
+    sampler.SetExpIncreasingNumToysPerDensity()
+    share = 2 / 3
     tail = []
 
     def run(toys):
         sampler.SetNToys(toys)
-        # The base class's loop, which spends no toys on the null density.
-        rows = RooStats.ToyMCSampler.GetSamplingDistributionsSingleWorker(sampler, null)
-        drawn = RooStats.SamplingDistribution("q", "q", rows)
-        pairs = zip(drawn.GetSamplingDistribution(), drawn.GetSampleWeights(), strict=True)
-        tail.extend(weight * (2 * half >= common.OBSERVED) for half, weight in pairs)
+        drawn = sampler.GetSamplingDistribution(null)
+        pairs = list(zip(drawn.GetSamplingDistribution(), drawn.GetSampleWeights(), strict=True))
+        tail.extend(weight * (2 * half >= common.OBSERVED) for half, weight in pairs[-int(share * toys) :])
 
     timing = common.measure(run, seconds)
     p = sum(tail) / len(tail)
     variance = sum(weight**2 for weight in tail) / len(tail) / p**2 - 1
     return {
         "settings": f"one density at fraction {fraction}",
-        "cpu_seconds": 100 * variance / timing["toys_per_cpu_second"],
-        "fitted_toys": round(100 * variance),
+        "cpu_seconds": 100 * variance / share / timing["toys_per_cpu_second"],
+        "fitted_toys": round(100 * variance / share),
         "p": p,
         "p_error": p * math.sqrt(variance / len(tail)),
     }
