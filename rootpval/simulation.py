@@ -14,9 +14,9 @@ from rootpval.description.base import BadKeyError, Count, NonNegative, Number, T
 from rootpval.errors import InputError
 from rootpval.inference.simulated_run import SimulatedTest, run_simulated
 from rootpval.io.build import _checked
-from rootpval.io.channels import _constraint
+from rootpval.io.channels import constraint_of
 from rootpval.io.output import check_output
-from rootpval.io.record import _plain
+from rootpval.io.record import as_plain_data
 from rootpval.model import parts
 from rootpval.results.run import Result
 from rootpval.sampling.simulated import Experiment, Functions
@@ -112,12 +112,12 @@ class Simulation:
             name=getattr(statistic, "__name__", type(statistic).__name__),
         )
         # Before any toy, since the functions may fill caches.
-        self._record = {key: value for key, value in _plain(settings).items() if key != "observed"}
+        self._record = {key: value for key, value in as_plain_data(settings).items() if key != "observed"}
 
     def _experiment(self, key: str, hypothesis: Mapping[str, float]) -> Experiment:
         settings = self._settings
         parameters = {
-            name: parts.Parameter(name, given.start, *given.bounds, given.fixed, _constraint(given))
+            name: parts.Parameter(name, given.start, *given.bounds, given.fixed, constraint_of(given))
             for name, given in settings.parameters.items()
         }
         for name, value in hypothesis.items():

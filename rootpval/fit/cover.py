@@ -56,9 +56,9 @@ def _extents(embed: Callable[[Floats], Floats], centres: Floats, halves: Floats)
     """The length of each box's image along each axis."""
     boxes, dimensions = centres.shape
     offsets = halves[:, None, :] * np.vstack([np.zeros(dimensions), np.eye(dimensions), -np.eye(dimensions)])
-    vectors = embed(np.clip(centres[:, None] + offsets, 0, 1).reshape(-1, dimensions)).reshape(
-        boxes, 2 * dimensions + 1, -1
-    )
+    probes = np.clip(centres[:, None] + offsets, 0, 1).reshape(-1, dimensions)
+    distinct, which = np.unique(probes.round(12), axis=0, return_inverse=True)  # Neighbours share faces.
+    vectors = embed(distinct)[which.reshape(boxes, 2 * dimensions + 1)]
     distances = np.sqrt(((vectors[:, 1:] - vectors[:, :1]) ** 2).sum(axis=2))
     extents = distances[:, :dimensions] + distances[:, dimensions:]
     # Three probes can miss what lies between them, so large boxes are cut whatever they show.

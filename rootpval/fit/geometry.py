@@ -86,10 +86,13 @@ def along(
     target: float,
     rtol: float = 0.03,
 ) -> Floats:
-    """The point on each ray at which `measure` reaches the target, or the last one that is allowed."""
+    """The point on each ray at which `measure` reaches the target, or the last one that is allowed.
+
+    A ray that meets a bound slides along it.
+    """
     with np.errstate(all="ignore"):
         room = (np.where(directions > 0, bounds[1], bounds[0]) - origins) / directions
-    most = np.clip(np.where(directions != 0, room, np.inf).min(axis=1), 0, 1e30)
+    most = np.clip(np.where(directions != 0, room, 0).max(axis=1), 0, 1e30)
 
     def points(radii: Floats) -> Floats:
         return np.clip(origins + radii[:, None] * directions, *bounds)

@@ -25,7 +25,7 @@ def fit_newton(
 def _minimise(objective: Objective, tolerance: float) -> Fits:
     likelihood, toys = objective.likelihood, len(objective.theta)
     low, high, free = likelihood.low[likelihood.free], likelihood.high[likelihood.free], len(likelihood.free)
-    x, gradient, step = np.zeros((3, toys, free))
+    x, gradient, step, stiffness = np.zeros((4, toys, free))
     moves, changes = np.zeros((2, toys, steps.MEMORY, free))
     state = steps.State(
         status=np.full(toys, steps.FRESH),
@@ -40,6 +40,8 @@ def _minimise(objective: Objective, tolerance: float) -> Fits:
         moves=moves,
         changes=changes,
         remembered=np.zeros(toys, dtype=np.int64),
+        damping=np.zeros(toys),
+        stiffness=stiffness,
     )
     order = likelihood.model.bin_count if likelihood.in_bin_space else free
     moving, inverse, scaled, direction = np.zeros((4, free))

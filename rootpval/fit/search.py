@@ -12,6 +12,7 @@ from rootpval.fit.cover import cover
 from rootpval.fit.fits import FAILED, Fits, Fitter
 from rootpval.fit.geometry import Bounds
 from rootpval.fit.newton import fit_newton
+from rootpval.fit.screen import Screen
 from rootpval.limits import MAX_SEARCH_POINTS
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
@@ -22,7 +23,6 @@ REFERENCE_SIGNAL = 3.0
 _SPACING = 1.8
 _ROUGH_TOLERANCE = 0.05
 _POLISHED = 4
-_ROWS_AT_ONCE = 256
 _FOLD_REACH = 4.0  # standard deviations of a constraint, which makes its steps one each
 
 
@@ -34,6 +34,7 @@ class Grid:
     values: Floats
     held: Flags
     neighbours: Integers
+    screen: Screen | None = None
 
 
 def line(model: Model, column: int, values: Floats) -> Grid:
@@ -99,7 +100,7 @@ class Search:
     def __call__(self, fitter: Fitter, experiments: Experiments, start: Floats) -> Fits:
         best = fitter(self.likelihood, experiments, start)
         for grid, rough in self._stages:
-            toys, starts = self._candidates(grid, rough, experiments, start)
+            toys, starts = _candidates(grid, rough, experiments, start)
             fits = fitter(self.likelihood, experiments.take(toys), starts)
             order = np.lexsort((fits.value, toys))
             winners = order[np.unique(toys[order], return_index=True)[1]]
@@ -110,36 +111,44 @@ class Search:
             start = best.theta
         return best
 
-    @staticmethod
-    def _candidates(
-        grid: Grid, rough: Likelihood, experiments: Experiments, start: Floats
-    ) -> tuple[Integers, Floats]:
-        """Each experiment's most promising local minima on the grid, as its number and a start."""
-        toys, points = len(experiments), len(grid.values)
-        start = np.broadcast_to(start, (toys, start.shape[-1]))
-        values, together = np.empty((points, toys)), max(1, _ROWS_AT_ONCE // toys)
-        for first in range(0, points, together):
-            rows = np.repeat(grid.values[first : first + together], toys, axis=0)
-            repeated = np.arange(len(rows)) % toys
-            starts = start[repeated]
-            starts[:, grid.columns] = rows
-            batch = experiments if len(rows) == toys else experiments.take(repeated)
-            values[first : first + together] = fit_newton(
-                rough, batch, starts, _ROUGH_TOLERANCE
-            ).value.reshape(-1, toys)
-        with np.errstate(invalid="ignore"):
-            gains = np.where(np.isfinite(values), values, -np.inf).max(axis=0) - values
-        gains = np.where(np.isfinite(gains), gains, -1.0)
-        promising = gains >= 0.7 * gains.max(axis=0) - 0.3
-        for neighbours in grid.neighbours.T:
-            promising &= gains >= gains[neighbours]
-        ranked = np.argsort(np.where(promising, -gains, np.inf), axis=0, kind="stable")[:_POLISHED]
-        chosen = np.take_along_axis(promising & (gains > 0), ranked, axis=0)
-        chosen[0] = True
-        rank, toy = np.nonzero(chosen)
-        starts = start[toy]
-        starts[:, grid.columns] = grid.values[ranked[rank, toy]]
-        return toy, fit_newton(rough, experiments.take(toy), starts, _ROUGH_TOLERANCE).theta
+
+def _candidates(
+    grid: Grid, rough: Likelihood, experiments: Experiments, start: Floats
+) -> tuple[Integers, Floats]:
+    """Each experiment's most promising local minima on the grid, as its number and a start."""
+    start = np.broadcast_to(start, (len(experiments), start.shape[-1]))
+    gains = grid.screen(experiments, start) if grid.screen else _rough_gains(grid, rough, experiments, start)
+    promising = gains >= (0.4 if grid.screen else 0.7) * gains.max(axis=0) - 0.3
+    # An estimate cannot tell a shoulder from a minimum of its own.
+    margin = 1.1 if grid.screen and len(grid.columns) > 1 else 1.0
+    for neighbours in grid.neighbours.T:
+        promising &= np.maximum(gains, margin * gains) >= gains[neighbours]
+    ranked = np.argsort(np.where(promising, -gains, np.inf), axis=0, kind="stable")[
+        : _POLISHED + 2 * bool(grid.screen)
+    ]
+    chosen = np.take_along_axis(promising & (gains > 0), ranked, axis=0)
+    chosen[0] = True
+    rank, toy = np.nonzero(chosen)
+    starts = start[toy]
+    starts[:, grid.columns] = grid.values[ranked[rank, toy]]
+    return toy, fit_newton(rough, experiments.take(toy), starts, _ROUGH_TOLERANCE).theta
+
+
+def _rough_gains(grid: Grid, rough: Likelihood, experiments: Experiments, start: Floats) -> Floats:
+    """How far below its worst grid point a rough fit takes each experiment at every other."""
+    toys, points = len(experiments), len(grid.values)
+    values, together = np.empty((points, toys)), max(1, rough.batch_size(experiments) // toys)
+    for first in range(0, points, together):
+        rows = np.repeat(grid.values[first : first + together], toys, axis=0)
+        repeated = np.arange(len(rows)) % toys
+        starts = start[repeated]
+        starts[:, grid.columns] = rows
+        batch = experiments if len(rows) == toys else experiments.take(repeated)
+        fits = fit_newton(rough, batch, starts, _ROUGH_TOLERANCE)
+        values[first : first + together] = fits.value.reshape(-1, toys)
+    with np.errstate(invalid="ignore"):
+        gains = np.where(np.isfinite(values), values, -np.inf).max(axis=0) - values
+    return np.where(np.isfinite(gains), gains, -1.0)
 
 
 def search_for_data(model: Model, twin: Model, free: Flags, theta: Floats) -> Search:

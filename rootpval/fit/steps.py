@@ -28,6 +28,8 @@ class State(NamedTuple):
     moves: Floats  # (experiments, MEMORY, free): recent changes of x
     changes: Floats  # and of the gradient
     remembered: Integers
+    damping: Floats
+    stiffness: Floats  # the largest curvature that each parameter has had of late
 
 
 class Scratch(NamedTuple):
@@ -184,6 +186,30 @@ def _accept(sums: Sums, t: int, state: State, toy: int, theta: Floats) -> None:
     state.value[toy] = sums.value[t]
 
 
+@inlined
+def _damp(sums: Sums, t: int, state: State, toy: int, length: float, near: bool) -> None:
+    """Levenberg and Marquardt's remedy for steps that are cut short, as few events' scores cause."""
+    if 0 < length < 0.35:
+        state.damping[toy] = min(max(4 * state.damping[toy], 0.03), 3.0)
+    elif length >= 1:
+        state.damping[toy] *= 0.3
+    for i in range(sums.matrix.shape[1]):
+        # A lone event's score vanishes at the optimum, where the true curvature does not.
+        own = sums.matrix[t, i, i]
+        stiffness = state.stiffness[toy, i] = max(own, 0.7 * state.stiffness[toy, i]) if near else own
+        sums.diagonal[t, i] += state.damping[toy] * stiffness + max(0.3 * stiffness - own, 0.0)
+
+
+@inlined
+def _lost_its_slope(sums: Sums, t: int, state: State, toy: int, low: Floats, high: Floats) -> bool:
+    """Whether the trial has landed on a bound that it could never leave, as a squared coupling's zero is."""
+    for i in range(len(low)):
+        trial = state.trial[toy, i]
+        if trial == 0 and (low[i] == 0 or high[i] == 0) and state.x[toy, i] != 0 and sums.gradient[t, i] == 0:
+            return state.gradient[toy, i] != 0
+    return False
+
+
 @kernel
 def advance(
     sums: Sums,
@@ -201,13 +227,16 @@ def advance(
         toy, value = toys[t], sums.value[t]
         fresh, length = state.status[toy] == FRESH, state.length[toy]
         slope = length * dot(state.gradient[toy], state.step[toy])
-        if value < math.inf and (fresh or value <= state.value[toy] + 1e-4 * slope):
+        if not fresh and value < math.inf and _lost_its_slope(sums, t, state, toy, low, high):
+            length *= 0.7
+        elif value < math.inf and (fresh or value <= state.value[toy] + 1e-4 * slope):
             # Beating the parabola means climbing out of a logarithm, where plain steps only double.
             outrun = not fresh and length >= 1 and state.value[toy] - value > 1.3 * state.gain[toy] > 0.3
+            _damp(sums, t, state, toy, length, state.value[toy] - value < 1)
             _accept(sums, t, state, toy, theta[toy])
             gain = state.gain[toy] = _plan_step(sums, t, state, toy, low, high, scratch)
             state.status[toy], length = SEARCHING, 3 * length if outrun else 1.0
-            if -1e-9 <= gain < tolerance:
+            if -1e-9 <= gain < tolerance / (1 + 30 * state.damping[toy]):
                 state.status[toy] = CONVERGED
                 state.value[toy] -= gain
             elif not 0 < gain < math.inf:

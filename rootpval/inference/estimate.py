@@ -119,6 +119,13 @@ class Estimate:
         (bins, errors), (tails, tail_errors) = self.tally.histogram(), self.tally.tails()
         if self.method == "importance" and self.complete and threshold is not None:
             bulk = int(np.searchsorted(edges, threshold)) + 1
+            # Few toys carry the way up, and weights fall steeply: a sample that lacks the heaviest
+            # would be too low, with an error that is too small as well.
+            missing = np.where(edges < threshold, self.tally.one_more_toy(), 0)
+            errors[1:], tail_errors = (
+                np.hypot(errors[1:], missing * (bins[1:] > 0)),
+                np.hypot(tail_errors, missing),
+            )
             bins[:bulk] = _summing_to(max(1 - bins[bulk:].sum(), 0), bins[:bulk], errors[:bulk])
             tails[: bulk - 1] = np.cumsum(bins[::-1])[::-1][1:bulk]
             # The known total makes the bins below an edge a second measurement of those above it.

@@ -70,7 +70,12 @@ def at_points(ensemble: Ensemble, theta: Floats) -> Anchors:
 
 
 def point_with_asimov_q(
-    twin: Model, statistic: LikelihoodRatio, origins: Floats, directions: Floats, q: float
+    twin: Model,
+    statistic: LikelihoodRatio,
+    origins: Floats,
+    directions: Floats,
+    q: float,
+    bounds: geometry.Bounds | None = None,
 ) -> Floats:
     """The point on each ray whose Asimov data give this q against the null."""
     null = Likelihood(twin, statistic.null_free, statistic.bounds)
@@ -79,7 +84,7 @@ def point_with_asimov_q(
         asimov = twin.asimov(theta)
         return 2 * (_fit_roughly(null, asimov, origins).value + twin.log_density(theta, asimov))
 
-    return geometry.along(origins, directions, statistic.bounds, measure, q, rtol=1e-3)
+    return geometry.along(origins, directions, bounds or statistic.bounds, measure, q, rtol=1e-3)
 
 
 def _linear_anchor(ensemble: Ensemble, statistic: Linear, sign: int, threshold: float) -> Anchors:
@@ -185,7 +190,18 @@ class _Face(_Family):
             sides = [0.0, *statistic.sides(other)]
             directions[:, other] = min(sides) + unit * np.ptp(sides)
         directions *= np.abs(statistic.steps(self.twin, origins))
-        return point_with_asimov_q(self.twin, statistic, origins, directions, root**2)
+        return point_with_asimov_q(self.twin, statistic, origins, directions, root**2, self._walls(origins))
+
+    def _walls(self, origins: Floats) -> geometry.Bounds:
+        """Per origin, the bounds drawn in to just short of where a parameter alone takes a rate to zero."""
+        statistic, far = self.statistic, 3 * self.gradient.root
+        walls = low, high = tuple(np.tile(end, (len(origins), 1)) for end in statistic.bounds)
+        for column in statistic.strengths:
+            for side in statistic.sides(column):
+                rays = np.tile(side * np.eye(1, origins.shape[1], column), (len(origins), 1))
+                ends = geometry.at_distance(self.twin, origins, rays, statistic.bounds, far)
+                walls[side > 0][:, column] = (origins + 0.98 * (ends - origins))[:, column]
+        return low, high
 
 
 class _Bend(_Family):

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rootpval.arrays import Floats
+from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
 from rootpval.model.parts import Channel
 from rootpval.model.shapes import Shape, Values
@@ -34,6 +35,17 @@ class Cells:
     def __init__(self, model: Model, meshes: Sequence[Floats]) -> None:
         self.model, self.meshes = model, list(meshes)
         self.twin = model.binned_on(meshes)
+
+    def counts(self, experiments: Experiments) -> Floats:
+        """The experiments' events in each bin of the twin."""
+        counts = [experiments.counts]
+        for mesh, events in zip(self.meshes, experiments.events, strict=True):
+            toys, cells = len(experiments), len(mesh) - 1
+            places = np.searchsorted(mesh[1:-1], events.values, "right") + cells * np.arange(toys)[:, None]
+            counts.append(
+                np.bincount(places.ravel(), events.present.ravel(), toys * cells).reshape(toys, cells)
+            )
+        return np.hstack(counts)
 
     def slopes(self, channel: int, theta: Floats) -> Floats:
         """The change of ln(density) across each cell, of shape (points, cells)."""

@@ -84,7 +84,7 @@ class Likelihood:
     def rates(self, block: int, theta: Floats, x: Floats) -> Floats:
         """A block's rates at each point. An unbinned row is its integral, then the densities at x[1:]."""
         layout, toys = self.layouts[block], len(theta)
-        stride, theta = max(1, x.shape[1]), np.ascontiguousarray(theta)
+        stride, theta = max(1, x.shape[1]), np.require(theta, requirements="CW")
         rates = np.empty((toys, layout.block.bins * stride))
         with np.errstate(all="ignore"):
             sizes, fixed = np.full(toys, rates.shape[1]), layout.fixed_rows(theta, x)

@@ -75,7 +75,7 @@ def with_error(value: float | None, error: float | None) -> str:
     return f"({pair})e{scale:+03d}" if scale else pair
 
 
-def _outwards(bound: float, rounding: str) -> str:
+def outwards(bound: float, rounding: str) -> str:
     """A bound to three digits, rounded so that it still holds."""
     return number(float(Context(prec=3, rounding=rounding).create_decimal(str(bound))))
 
@@ -85,7 +85,7 @@ def headline(summary: Summary) -> str:
     if summary.p is None:
         return "no p-value"
     if summary.p_is_bound:
-        return f"p < {_outwards(summary.p, ROUND_CEILING)} (upper bound)"
+        return f"p < {outwards(summary.p, ROUND_CEILING)} (upper bound)"
     return f"p = {with_error(summary.p, summary.p_error)}"
 
 
@@ -139,9 +139,9 @@ def _p_value(s: Summary) -> Iterator[Row]:
             "none" + (": nothing was observed, so there are only distributions" * (s.observed is None)),
         )
     elif s.p_is_bound:
-        yield label, f"< {_outwards(s.p, ROUND_CEILING)}  (upper bound, {BOUND_CONFIDENCE:.0%} confidence)"
+        yield label, f"< {outwards(s.p, ROUND_CEILING)}  (upper bound, {BOUND_CONFIDENCE:.0%} confidence)"
         if s.z is not None:
-            yield "z", f"> {_outwards(s.z, ROUND_FLOOR)}  (lower bound)"
+            yield "z", f"> {outwards(s.z, ROUND_FLOOR)}  (lower bound)"
     else:
         yield label, with_error(s.p, s.p_error)
         if s.z is not None:

@@ -12,9 +12,9 @@ from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED, GOOD
 from rootpval.model.parts import Definition
 from rootpval.model.priors import Priors
-from rootpval.sampling.importance import _overlaps
+from rootpval.sampling.importance import rung_overlaps
 from rootpval.sampling.tally import Binning, Tally, Y, rows_of, tally_rows
-from rootpval.statistics.user import _describe
+from rootpval.statistics.user import describe_failure
 
 # Stands in for the infinite log ratio of a toy that one of two densities excludes.
 _LARGEST_LOG_RATIO = 1e5
@@ -69,7 +69,7 @@ class Functions:
             return function(*arguments)
         except (Exception, SystemExit) as error:
             file = getattr(getattr(function, "__code__", None), "co_filename", None)
-            raise InputError(f"{role} raised {_describe(error, file)}") from error
+            raise InputError(f"{role} raised {describe_failure(error, file)}") from error
 
     def _numbers(self, role: str, found: Any, size: int) -> Floats:
         """A missing value becomes NaN."""
@@ -223,7 +223,7 @@ class Simulated:
         rows = batch.rows(log_weights)
         flagged = (rows[:, Y] >= self.binning.tail) & (log_weights > self.heavy)
         rung = np.searchsorted(ladder.rung_starts, chosen, side="right") - 1
-        overlaps = _overlaps(rung, np.add.reduceat(parts, ladder.rung_starts, axis=1))
+        overlaps = rung_overlaps(rung, np.add.reduceat(parts, ladder.rung_starts, axis=1))
         pulls = np.column_stack([overlaps, _calibration(chosen, parts)])
         return replace(tally_rows(self.binning, rows, unit, units, units, flagged), rungs=pulls)
 

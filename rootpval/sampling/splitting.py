@@ -126,7 +126,7 @@ class Splitting:
 
     @property
     def units_per_block(self) -> int:
-        return max(1, min(4, most_chains(self.trial) // self.chains))
+        return max(1, min(12, most_chains(self.trial) // self.chains))
 
     def sample(self, rng: np.random.Generator, units: int, block: int) -> Tally:
         size = self.chains * CHAIN_LENGTH

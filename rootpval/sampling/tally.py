@@ -123,6 +123,14 @@ class Tally:
     def share_of_tail(self, log_weight: float) -> float:
         return float(np.exp(min(log_weight - self.sets[0, TAIL], 700))) if self.tail_toys else 0.0
 
+    def one_more_toy(self) -> Floats:
+        """What a further toy at each edge would add, from the weights in the bins around it."""
+        filled = np.flatnonzero(self.bins[0] > -np.inf)
+        weights, edges = self.bins[1, filled] - self.bins[0, filled], np.arange(self.bins.shape[1] - 1) + 0.5
+        if not filled.size:
+            return np.zeros(len(edges))
+        return np.asarray(np.exp(np.interp(edges, filled, weights, right=-np.inf) - np.log(self.units)))
+
     def histogram(self) -> tuple[Floats, Floats]:
         """The probability of each bin and its error, with underflow and overflow."""
         return self._means(self.bins[0], self.bins[1])

@@ -1,6 +1,7 @@
 """Statistics that fit the model."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from rootpval.fit import geometry
 from rootpval.fit.fits import Fitter
 from rootpval.fit.geometry import Bounds
 from rootpval.fit.paths import awkward_path
+from rootpval.fit.screen import Screen
 from rootpval.fit.search import REFERENCE_SIGNAL, Grid, Search, fold_grids, line, position_grid, spanning
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Experiments
+from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
 from rootpval.statistics.base import Statistic, Values
 
@@ -20,6 +23,8 @@ from rootpval.statistics.base import Statistic, Values
 _ANCHORED_PEAK = 14.0
 # The two minima of a shallower fold than this, in standard deviations, seldom differ in a toy.
 _DEEP_FOLD = 1.0
+# Up to this size, fitting at every point of a grid is as quick as screening it.
+_FEW_POINTS = 6
 # Constrained parameters are searched over this many standard deviations of their constraint.
 _CONSTRAINED_REACH = 4.0
 
@@ -107,7 +112,7 @@ class LikelihoodRatio(Statistic):
             for bound in (low, high):
                 if bound[path.column] == theta[path.column]:
                     bound[path.column] = path.values[0]
-        self._alternative = Search(model, self.free, self._inside, self._grids(twin) + self.folds + peaks)
+        self._alternative = Search(model, self.free, self._inside, self._grids(cells) + self.folds + peaks)
         self.likelihoods = (self._null.likelihood, self._alternative.likelihood)
 
     def sides(self, column: int | np.int64) -> list[float]:
@@ -146,8 +151,8 @@ class LikelihoodRatio(Statistic):
         signals = self._signals(twin, geometry.varied(self.theta, np.array([column]), values))
         return bool(geometry.lengths(signals - signals[2])[[1, 3]].max() > REFERENCE_SIGNAL)
 
-    def _grids(self, twin: Model) -> list[Grid]:
-        grids = []
+    def _grids(self, cells: Cells) -> list[Grid]:
+        twin, grids = cells.twin, []
         if self.searched.size:
 
             def embed(values: Floats) -> Floats:
@@ -156,10 +161,20 @@ class LikelihoodRatio(Statistic):
             grids.append(spanning(twin, self.searched, self.box, embed))
             if self.paths:
                 grids = [self._off_the_null(twin, grids[0])]
+            elif len(self.strengths) == 1 and len(grids[0].values) > _FEW_POINTS:
+                grids = [self._screened(cells, grids[0])]
         for column in sorted({path.column for path in self.paths}):
             values = np.unique(np.concatenate([path.values for path in self.paths if path.column == column]))
             grids.append(line(twin, column, values))
         return grids
+
+    def _screened(self, cells: Cells, grid: Grid) -> Grid:
+        origins, sides = geometry.varied(self.theta, grid.columns, grid.values), self.sides(self.strengths[0])
+        signals = origins + self.steps(cells.twin, origins)
+        null = Likelihood(cells.twin, self.null_free, self.bounds)
+        with np.errstate(all="ignore"):
+            screen = Screen(cells, self.theta, signals, [side * sides[0] for side in sides], null)
+        return replace(grid, screen=screen) if screen.is_reliable else grid
 
     def _off_the_null(self, twin: Model, grid: Grid) -> Grid:
         """The grid with starts on either side of the null, where a fit would stay."""

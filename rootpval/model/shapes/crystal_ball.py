@@ -11,9 +11,9 @@ from rootpval.dual import Partial, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
 from rootpval.model.shapes.base import Window, differences, positive, require_positive, times
-from rootpval.model.shapes.exponent import exponentiate
 from rootpval.model.shapes.falling import UnitDecay
 from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
+from rootpval.model.shapes.vectorised import exponentiate
 
 
 class _Tail:

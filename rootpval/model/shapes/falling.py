@@ -10,7 +10,7 @@ from rootpval.dual import Dual, chain, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, times
-from rootpval.model.shapes.exponent import exponentiate
+from rootpval.model.shapes.vectorised import exponentiate
 
 
 class Exponential(Shape):

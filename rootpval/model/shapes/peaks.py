@@ -21,7 +21,7 @@ from rootpval.model.shapes.base import (
     require_positive,
     times,
 )
-from rootpval.model.shapes.exponent import exponentiate
+from rootpval.model.shapes.vectorised import exponentiate, mills_ratio
 
 Links = tuple[tuple[Any, Partial], ...]
 
@@ -105,9 +105,9 @@ def gaussian_areas(z: Floats, heights: Floats) -> Any:
 
     Each area comes from the nearer tail, so it keeps its relative accuracy on both sides.
     """
-    tails = np.copysign(special.erfcx(np.abs(z) * (1 / _ROOT_2)) * heights, z)
+    tails = np.copysign(mills_ratio(z) * heights, z)
     below = np.signbit(z)
-    return (2.0 * (below[..., :-1] != below[..., 1:]) - differences(tails)) * math.sqrt(math.pi / 2)
+    return math.sqrt(2 * math.pi) * (below[..., :-1] != below[..., 1:]) - differences(tails)
 
 
 class Gaussian(Peak):
