@@ -213,7 +213,7 @@ class _Search:
         elif self.end == math.log(self.room):
             beyond = f"The model is not valid beyond {self.name} = {top:g}, which is below the {{}}."
         else:
-            beyond = f"CLs stays above {self.level:.3g} up to {self.name} = {top:g}, so there is no {{}}."
+            beyond = f"CLs stays above {self.level:.3g} up to {self.name} = {top:g}, short of the {{}}."
         missing = "The toys did not find the {}. Allow more of them."
         rough = "The error is above the precision asked for on the {}."
         curves: dict[str, list[int]] = {beyond: [], missing: [], rough: []}

@@ -17,11 +17,12 @@ from rootpval.sampling.tally import LOG_WEIGHT, Y
 DEVIATES = special.ndtri((np.arange(101) + 0.5) / 101)
 
 _PILOT_PRECISION, _PILOT_EVALUATIONS = 0.2, 400_000
-_MOST_PILOTS, _MOST_FINALS = 16, 3
+_MOST_PILOTS, _MOST_FINALS = 16, 4
 # A tail is trusted from this many effective toys on.
 _ENOUGH = 8.0
 # The final toys have fine edges where a pilot puts p within this factor of the wanted one.
 _WINDOW = 6.0
+_SHORT = 1.3
 _FINE_EDGES, _COARSE_EDGES = 1500, 40
 
 
@@ -83,9 +84,11 @@ def _tail_of_rows(estimate: Estimate, trial: Trial, aim: float) -> Tail:
 
 def find_threshold(ledger: Ledger, p: float, known: Tail, lowest: float) -> tuple[Threshold, Tail, Tail]:
     """The threshold, the tail that gave it, and a rough one from which to look for a deeper one."""
-    known, options = _approach(ledger, p, known), ledger.options
+    known, options, overshot = _approach(ledger, p, known), ledger.options, False
     for _ in range(_MOST_FINALS):
-        aim = float(known.y[_first(known.p, p) if known.reaches(p) else known.trusted])
+        # Weighted toys measure a tail well just beyond their aim, and are sparse short of it.
+        first = _first(known.p, _SHORT * p)
+        aim = float(known.y[max(first - 1, 0) if overshot else first if known.reaches(p) else known.trusted])
         window = known.y[max(_first(known.p, p * _WINDOW) - 1, 0) : _first(known.p, p / _WINDOW) + 1]
         ends = min(window[0], aim), max(window[-1], aim)
         some = window[:: len(window) // _FINE_EDGES + 1]
@@ -95,7 +98,8 @@ def find_threshold(ledger: Ledger, p: float, known: Tail, lowest: float) -> tupl
         threshold, known = _crossing(attained, p, believed=not estimate.p_value()[2]), rows
         missed = rows.reaches(p) if threshold.bound else not ends[0] <= threshold.y <= ends[1]
         rough = not options.toys and threshold.p_error > 1.5 * options.precision * threshold.p
-        if not (missed or (rough and threshold.y != aim)) or ledger.left <= 0:
+        overshot = not threshold.bound and bool(threshold.y < aim - ledger.trial.statistic.tolerance(aim))
+        if not (missed or overshot or (rough and threshold.y != aim)) or ledger.left <= 0:
             break
     return threshold, tail, known
 
