@@ -32,6 +32,8 @@ from rootpval.sampling.sampler import Trial
 
 T = TypeVar("T")
 
+_BUILDING = "building models"
+
 
 def run_scan(
     question: Question,
@@ -84,7 +86,12 @@ class _Scan:
         self.points, self.options, self.runner = points, options, runner
         self.errors: dict[int, str] = {}
         self.toys = 0
-        self.problems = self._kept({i: _problem(question, point) for i, point in enumerate(points)})
+        built: dict[int, Problem | InputError] = {}
+        runner.report(_BUILDING, 0, len(points))
+        for index, point in enumerate(points):
+            built[index] = _problem(question, point)
+            runner.report(_BUILDING, len(built), len(points))
+        self.problems = self._kept(built)
         surveys = runner.map(partial(Survey.of, options), self.problems.values(), Survey, "choosing bins")
         self.surveys = self._kept(dict(zip(self.problems, surveys, strict=True)))
         self.trials = {i: survey.trial(self.problems[i], options) for i, survey in self.surveys.items()}

@@ -140,13 +140,24 @@ def write_objects(target: Any, objects: Objects) -> None:
 
 
 def _fill(directory: Any, objects: Objects) -> None:
-    for name, columns in objects.items():
-        if isinstance(columns, dict):
+    """Folder by folder, because uproot takes longer to follow a path with every tree in the file."""
+    folders: dict[str, Objects] = {}
+    plain: Objects = {}
+    for path, item in objects.items():
+        name, _, rest = path.partition("/")
+        if rest:
+            folders.setdefault(name, {})[rest] = item
+        elif isinstance(item, dict):
             # Assigning a dict would write an RNTuple.
-            tree = directory.mktree(name, {branch: column.dtype for branch, column in columns.items()})
-            if len(next(iter(columns.values()))):
-                tree.extend(columns)
-    directory.update({name: item for name, item in objects.items() if not isinstance(item, dict)})
+            types = {branch: np.dtype((column.dtype, column.shape[1:])) for branch, column in item.items()}
+            tree = directory.mktree(name, types)
+            if len(next(iter(item.values()))):
+                tree.extend(item)
+        else:
+            plain[name] = item
+    directory.update(plain)
+    for name, inner in folders.items():
+        _fill(directory.mkdir(name), inner)
 
 
 def _unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:

@@ -127,7 +127,7 @@ class Runner:
             raise ValueError(f"{label}: {blocks} blocks, but at least one is needed")
         stage = Stage((*self.path, self._next_stage()), label, int(blocks))
         done, total = self._load(stage, kind) or (0, None)
-        self._report(label, done, blocks)
+        self.report(label, done, blocks)
         if done < blocks:
             call = partial(_run_block, plan, self.seed, stage.key)
             with closing(self._workers.map(job, call, range(done, blocks), ordered=True)) as outcomes:
@@ -135,7 +135,7 @@ class Runner:
                     total = tally if total is None else total + tally
                     done += 1
                     self._save(stage, done, total, seconds)
-                    self._report(label, done, blocks)
+                    self.report(label, done, blocks)
         assert total is not None
         return total
 
@@ -159,7 +159,7 @@ class Runner:
         for index, stage in enumerate(stages):
             if stored := self._load(stage, kind):
                 results[index] = stored[1]
-        self._report(label, len(results), len(items))
+        self.report(label, len(results), len(items))
         if missing := [index for index in range(len(items)) if index not in results]:
             arguments = [(stages[index].key, items[index]) for index in missing]
             call = partial(_run_item, self.seed)
@@ -168,7 +168,7 @@ class Runner:
                     results[missing[position]] = result
                     if not isinstance(result, InputError):
                         self._save(stages[missing[position]], 1, result, seconds)
-                    self._report(label, len(results), len(items))
+                    self.report(label, len(results), len(items))
         return [results[index] for index in range(len(items))]
 
     def _next_stage(self) -> int:
@@ -182,7 +182,8 @@ class Runner:
         if self._checkpoint is not None:
             self._checkpoint.save(stage, done, tally, seconds)
 
-    def _report(self, label: str, done: int, blocks: int) -> None:
+    def report(self, label: str, done: int, blocks: int) -> None:
+        """Pass progress on to the caller's function, also for work that is no stage."""
         if self._progress is not None:
             self._progress(label, done, blocks)
 
