@@ -63,8 +63,9 @@ def test_errors_cover():
     results = [analysis.sensitivity(seed=seed, precision=0.1) for seed in range(30)]
     thresholds = [(row["y"] - 1e8 - 1e4 * row["z"]) / row["y_error"] for r in results for row in r.thresholds]
     bands = [(row["z"] - 2 - row["sigma"]) / row["z_error"] for r in results for row in r.expected]
-    for pulls in (thresholds, bands):
-        assert abs(np.mean(pulls)) < 0.5 and 0.7 < np.std(pulls) < 1.35
+    # At this precision thresholds are high by about 0.3 errors, and the mean of 60 pulls scatters by 0.13.
+    for pulls, most in ((thresholds, 0.75), (bands, 0.35)):
+        assert abs(np.mean(pulls)) < most and 0.7 < np.std(pulls) < 1.35
 
 
 def test_without_an_alternative_only_thresholds():

@@ -142,7 +142,10 @@ def _at_values(tail: Tail, seen: Floats, trial: Trial) -> Tail:
     cuts = tail.y - trial.statistic.tolerance(tail.y)
     kept = (tail.p > 0) & (cuts <= seen[-1])
     kept[0] = True
-    return Tail(tail.aim, seen[np.searchsorted(seen, cuts[kept])], tail.p[kept], tail.errors[kept])
+    values = seen[np.searchsorted(seen, cuts[kept])]
+    # Of the edges that lead to one value, the last is nearest to it and has the fairest error.
+    last = np.diff(values, append=np.inf) > 0
+    return Tail(tail.aim, values[last], tail.p[kept][last], tail.errors[kept][last])
 
 
 def _crossing(tail: Tail, p: float, *, believed: bool) -> Threshold:
