@@ -45,10 +45,9 @@ def workspace(case, folder):
     return jsonpatch.apply_patch(specification, patch)
 
 
-def measure(run, seconds):
-    """Time `run(toys)`, which returns each toy's q (or None), in batches that grow to `seconds`."""
+def measure(run, seconds, toys=2):
+    """Time `run(toys)`, which returns each toy's q (or None), in batches from `toys` up to `seconds`."""
     run(2)  # Compiles and fills caches.
-    toys = 2
     while True:
         start = time.process_time()
         values = run(toys)

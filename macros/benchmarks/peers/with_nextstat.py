@@ -73,7 +73,8 @@ def main():
     results = {}
     for mode in ("fast", "parity"):
         nextstat.set_eval_mode(mode)
-        results[f"toy CLs, {mode}"] = common.measure(run, seconds)
+        # Enough toys to outweigh the fits to the data.
+        results[f"toy CLs, {mode}"] = common.measure(run, seconds, toys=40)
     common.report(nextstat.__version__, observed=observed, **common.fastest(results))
 
 
