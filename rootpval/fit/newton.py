@@ -9,6 +9,7 @@ from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood, Objective
 
 _MOST_EVALUATIONS = 200
+_MANY_EVENTS = 100
 
 
 def fit_newton(
@@ -54,11 +55,19 @@ def _minimise(objective: Objective, tolerance: float) -> Fits:
         np.zeros(order),
         np.zeros((2, steps.MEMORY)),
     )
+    # Among many events no two toys tie, so the last digits can come from the parabola.
+    smooth = any(events.values.shape[1] >= _MANY_EVENTS for events in objective.experiments.events)
+    tolerances = tolerance, max(tolerance, min(100 * tolerance, 2e-3)) if smooth else tolerance
     active = np.arange(toys)
     for _ in range(_MOST_EVALUATIONS):
         sums = objective(active, state.trial[active])
-        steps.advance(sums, active, objective.theta, state, objective.cautious, low, high, tolerance, scratch)
+        steps.advance(
+            sums, active, objective.theta, state, objective.cautious, low, high, *tolerances, scratch
+        )
         active = active[state.status[active] <= steps.SEARCHING]
         if not active.size:
             break
-    return Fits(state.theta, state.value, np.where(state.status == steps.CONVERGED, GOOD, FAILED))
+    converged = state.status == steps.CONVERGED
+    if smooth:
+        state.theta[np.ix_(converged, likelihood.free)] = state.trial[converged]
+    return Fits(state.theta, state.value, np.where(converged, GOOD, FAILED))

@@ -220,9 +220,14 @@ def advance(
     low: Floats,
     high: Floats,
     tolerance: float,
+    trusting: float,
     scratch: Scratch,
 ) -> None:
-    """Judge each experiment's trial point by `sums`, and either finish or choose the next."""
+    """Judge each experiment's trial point by `sums`, and either finish or choose the next.
+
+    A fit ends when its next step promises less than `tolerance`, or less than `trusting` if the last one
+    kept its promise. The value then includes that gain.
+    """
     for t in range(len(toys)):
         toy, value = toys[t], sums.value[t]
         fresh, length = state.status[toy] == FRESH, state.length[toy]
@@ -232,11 +237,14 @@ def advance(
         elif value < math.inf and (fresh or value <= state.value[toy] + 1e-4 * slope):
             # Beating the parabola means climbing out of a logarithm, where plain steps only double.
             outrun = not fresh and length >= 1 and state.value[toy] - value > 1.3 * state.gain[toy] > 0.3
+            as_promised = (
+                length == 1 and abs(state.value[toy] - value - state.gain[toy]) < 0.1 * state.gain[toy]
+            )
             _damp(sums, t, state, toy, length, state.value[toy] - value < 1)
             _accept(sums, t, state, toy, theta[toy])
             gain = state.gain[toy] = _plan_step(sums, t, state, toy, low, high, scratch)
             state.status[toy], length = SEARCHING, 3 * length if outrun else 1.0
-            if -1e-9 <= gain < tolerance / (1 + 30 * state.damping[toy]):
+            if -1e-9 <= gain * (1 + 30 * state.damping[toy]) < (trusting if as_promised else tolerance):
                 state.status[toy] = CONVERGED
                 state.value[toy] -= gain
             elif not 0 < gain < math.inf:

@@ -93,22 +93,19 @@ def _barrier(expected: float, cautious: bool) -> float:
 
 @inlined
 def _sum_of_logs(rate: Floats) -> float:
-    """Logarithms are dear, so multiply for as long as the product is safely in range."""
-    total, running, part = 0.0, 1.0, len(rate) // 8
-    for i in range(part):
-        product = 1.0
-        for k in range(8):
-            product *= rate[8 * i + k]
-        if 1e-100 < product < 1e100:
-            running *= product
+    """Logarithms are dear, so take those of products, unless one leaves the safe range."""
+    total = 0.0
+    for start in range(0, len(rate), 128):
+        part, product = rate[start : start + 128], 1.0
+        scale = 4 / (part[0] + part[len(part) // 3] + part[len(part) // 2] + part[-1])
+        for i in range(len(part)):
+            product *= part[i] * scale
+        if 1e-200 < product < 1e200:
+            total += math.log(product) - len(part) * math.log(scale)
         else:
-            for k in range(8):
-                total += math.log(rate[8 * i + k])
-        if not 1e-200 < running < 1e200:
-            total, running = total + math.log(running), 1.0
-    for i in range(8 * part, len(rate)):
-        total += math.log(rate[i])
-    return total + math.log(running)
+            for i in range(len(part)):
+                total += math.log(part[i])
+    return total
 
 
 @inlined

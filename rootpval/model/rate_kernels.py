@@ -151,7 +151,8 @@ def rates(tables: Tables, step: Step, t: int, fixed: Floats, work: Work, stride:
 
         rate = work.rate[first : first + n]
         if not len(gain):
-            _add(rate, factor, content, gain)
+            if factor != 0:
+                _add(rate, factor, content, gain)
             continue
         for i in range(n):
             product, waits = 1.0, False

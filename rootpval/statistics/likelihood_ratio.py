@@ -190,6 +190,8 @@ class LikelihoodRatio(Statistic):
         best = self._alternative(self.fitter, experiments, null.theta)
         with np.errstate(invalid="ignore"):
             q = 2 * (null.value - best.value)
+        # A best fit that stays at the null differs from the null fit only by their last digits.
+        q[(best.theta[:, self.tested] == self.theta[self.tested]).all(axis=1)] = 0
         # What the null cannot produce at all is as far from it as can be.
         return Values(np.where(null.value == np.inf, np.inf, np.maximum(q, 0)), (null, best))
 

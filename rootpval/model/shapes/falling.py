@@ -9,8 +9,8 @@ from rootpval.arrays import Floats
 from rootpval.dual import Dual, chain, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
-from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, times
-from rootpval.model.shapes.vectorised import exponentiate
+from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in
+from rootpval.model.shapes.vectorised import decay, exponentiate
 
 
 class Exponential(Shape):
@@ -22,7 +22,7 @@ class Exponential(Shape):
 
     def density(self, x: Floats, values: Values) -> Any:
         slope = self.slope.evaluate(values)
-        return _decay(slope, _by_sign(slope, *self.window) - x)
+        return _decay(slope, _by_sign(slope, *self.window), x)
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
         integrals = _DecayIntegrals(edges, self.window)
@@ -41,7 +41,7 @@ class PowerLaw(Shape):
 
     def density(self, x: Floats, values: Values) -> Any:
         index = self.index.evaluate(values)
-        return _decay(index, _by_sign(value_of(index) - 1, *self.log_window) - np.log(x))
+        return _decay(index, _by_sign(value_of(index) - 1, *self.log_window), np.log(x))
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
         integrals = _DecayIntegrals(np.log(edges), self.log_window)
@@ -59,12 +59,9 @@ def _by_sign(slope: Any, falling: Any, rising: Any) -> Any:
     return falling if falls.all() else np.where(falls, falling, rising)
 
 
-def _decay(slope: Any, distance: Any) -> Any:
-    """exp(slope * distance), in no more arrays than it returns: `distance` is overwritten."""
-    height = value_of(slope) * distance if type(slope) is Dual else times(distance, slope)
-    height = exponentiate(height)
-    spare = distance if distance.shape == height.shape else None
-    return chain(height, (slope, lambda: np.multiply(height, distance, out=spare)))
+def _decay(slope: Any, origin: Any, x: Floats) -> Any:
+    layers = decay(value_of(slope), origin, x, derivative=type(slope) is Dual)
+    return chain(layers[0], (slope, lambda: layers[1]))
 
 
 class UnitDecay:
@@ -93,11 +90,11 @@ class _DecayIntegrals:
     def __call__(self, slope: Any) -> Any:
         rate = value_of(slope)
         distance = _by_sign(rate, self.from_low, self.from_high)
-        decay = UnitDecay(np.abs(rate) * self.widths)
+        unit = UnitDecay(np.abs(rate) * self.widths)
         integrals = exponentiate(rate * distance)
-        integrals *= self.widths * decay.area()
+        integrals *= self.widths * unit.area()
 
         def partial() -> Any:
-            return integrals * (distance - decay.centroid() * (self.widths * _by_sign(rate, 1.0, -1.0)))
+            return integrals * (distance - unit.centroid() * (self.widths * _by_sign(rate, 1.0, -1.0)))
 
         return chain(integrals, (slope, partial))

@@ -44,7 +44,11 @@ class Histogram(Shape):
         return (self.counts / np.diff(self.edges))[bin_of(self.edges, x)]
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
-        return partial(_constant, Rebinning(self.edges, edges)(self.counts[None]))
+        # Workspaces hold thousands of templates, all on their channel's own edges.
+        same = np.array_equal(self.edges, edges)
+        return partial(
+            _constant, self.counts[None] if same else Rebinning(self.edges, edges)(self.counts[None])
+        )
 
 
 class Flat(Shape):

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
-from numpy.polynomial import chebyshev
+from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from scipy import special
 
 from rootpval.arrays import Floats
-from rootpval.compiled import kernel
+from rootpval.compiled import inlined, kernel
 
-_TAYLOR = tuple(1 / math.factorial(k) for k in range(11, -1, -1))
+_EXP = Chebyshev.interpolate(np.exp, 9, [-0.347, 0.347]).convert(kind=Polynomial).coef[::-1].copy()
 # Smaller results would soon be subnormal, which makes all later arithmetic ten times slower.
 _LOWEST, _HIGHEST = -600.0, 709.0
 
@@ -21,19 +21,44 @@ def exponentiate(exponent: Floats) -> Floats:
     return result
 
 
+def decay(slope: Floats | float, origin: Floats | float, x: Floats, *, derivative: bool) -> Floats:
+    """exp(slope * (origin - x)) for columns of slopes and origins, stacked on its derivative by the slope."""
+    toys = max(np.size(slope), np.size(origin), len(x))
+    columns, result = np.empty((2, toys, 1)), np.empty((1 + derivative, toys, x.shape[1]))
+    columns[0], columns[1] = slope, origin
+    _decay(columns, np.require(x, np.float64, "CW"), result)
+    return result
+
+
+@inlined
+def _exp(given: float) -> float:
+    x = given if given > _LOWEST else _LOWEST
+    x = x if x < _HIGHEST else _HIGHEST
+    power = np.rint(x * (1 / math.log(2)))
+    rest, even, odd = x - power * math.log(2), 0.0, 0.0
+    for k in range(len(_EXP) // 2):  # Two chains keep the processor busier than one.
+        odd, even = odd * (rest * rest) + _EXP[2 * k], even * (rest * rest) + _EXP[2 * k + 1]
+    scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
+    # NaN stays NaN, and what is too large becomes infinite.
+    return (even + rest * odd) * scale if given <= _HIGHEST else given * math.inf  # type: ignore[no-any-return]
+
+
 @kernel
 def _exponentiate(values: Floats) -> None:
     for i in range(len(values)):
-        given = values[i]
-        x = given if given > _LOWEST else _LOWEST
-        x = x if x < _HIGHEST else _HIGHEST
-        power = np.rint(x * (1 / math.log(2)))
-        rest, series = x - power * math.log(2), _TAYLOR[0]
-        for k in range(1, len(_TAYLOR)):
-            series = series * rest + _TAYLOR[k]
-        scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
-        # NaN stays NaN, and what is too large becomes infinite.
-        values[i] = series * scale if given <= _HIGHEST else given * math.inf
+        values[i] = _exp(values[i])
+
+
+@kernel
+def _decay(columns: Floats, x: Floats, result: Floats) -> None:
+    for t in range(result.shape[1]):
+        slope, origin, row, heights = columns[0, t, 0], columns[1, t, 0], x[t % len(x)], result[0, t]
+        for i in range(len(row)):
+            heights[i] = _exp(slope * (origin - row[i]))
+        if len(result) > 1:
+            derivatives = result[1, t]
+            for i in range(len(row)):
+                derivatives[i] = heights[i] * (origin - row[i])
 
 
 def _scaled_ratio(u: Floats) -> Floats:
