@@ -22,7 +22,8 @@ def test_local_p_values_from_the_bulk_to_the_deep_tail():
     assert agrees(result.maps["p"], result.maps["p_error"], stats.poisson.sf(data - 1, UNEQUAL))
     assert np.all(result.maps["p_error"] < 0.055 * result.maps["p"])
     assert [result.at(mass=mass).method for mass in (0.5, 3.5)] == ["plain", "importance"]
-    assert (result.best_point, result.nulls, result.warnings) == ({"mass": 3.5}, 1, [])
+    assert (result.best_point, result.nulls) == ({"mass": 3.5}, 1)
+    assert agrees(result.p, result.p_error, global_p_of_separate_bins(UNEQUAL, data))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +42,7 @@ def test_global_p_of_independent_bins(backgrounds, seen, statistic, method, prec
     result = separate_bins(backgrounds, data, statistic).scan(seed=1, precision=precision)
     assert (result.method, result.p_is_bound) == (method, False)
     assert agrees(result.p, result.p_error, global_p_of_separate_bins(backgrounds, data))
-    assert result.p_error < 2 * precision * result.p
+    assert result.p_error < 0.3 * result.p
     assert result.trials_factor == pytest.approx(result.p / result.p_local)
 
 

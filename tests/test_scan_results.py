@@ -1,7 +1,10 @@
 import io
 import json
+import math
 import pickle
 import re
+import runpy
+import sys
 import tomllib
 from pathlib import Path
 
@@ -146,3 +149,23 @@ def test_the_manuals_example():
     figures = drawn(result)
     np.testing.assert_array_equal(figures["local_p"].axes[0].lines[0].get_ydata(), result.maps["p"])
     assert "cls" in figures
+
+
+def test_the_worked_search_on_a_small_grid(tmp_path, monkeypatch, capsys):
+    macro = HERE.parent / "macros" / "clockwork_search" / "search.py"
+    text = macro.with_name("analysis.toml").read_text(encoding="utf-8")
+    tables = tomllib.loads(text)
+    assert math.prod(axis["points"] for axis in tables["scan"].values()) >= 200
+    small = (
+        text[: text.index("[scan]")] + "[scan]\nk = [1200, 2500]\nm5 = [6000, 11000]\n[toys]\ntoys = 500\n"
+    )
+    (tmp_path / "small.toml").write_text(small, encoding="utf-8")
+    options = ["--analysis", str(tmp_path / "small.toml"), "--jobs", "1"]
+    monkeypatch.setattr(sys, "argv", [str(macro), str(tmp_path), *options])
+    runpy.run_path(str(macro), run_name="__main__")
+    result = read_result(tmp_path / "scan.root")
+    assert result.best_point == {"k": 1200, "m5": 6000}
+    assert 3 < result.z < result.z_local
+    assert result.maps["cls_expected_median"][0, 0] < 0.05 < result.maps["cls_expected_median"][1, 1]
+    assert "global p" in capsys.readouterr().out
+    assert (tmp_path / "exclusion.png").is_file()

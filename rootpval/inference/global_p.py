@@ -135,7 +135,9 @@ class _Search:
     def _excess(self, union: Union) -> float:
         """The variance from these toys, over what the precision leaves for it."""
         allowed = min(self.options.precision, _LOOSEST_PRECISION) * max(union.value, 1)
-        return union.noise**2 / max(allowed**2 - union.from_level**2, (1 - LEVEL_PRECISION**2) * allowed**2)
+        # Where a step of a discrete statistic makes the level's part large, more toys cannot make up for it.
+        allowed = max(allowed, union.from_level / LEVEL_PRECISION)
+        return union.noise**2 / (allowed**2 - union.from_level**2)
 
     def _method(self) -> str:
         if self.options.method != "auto":

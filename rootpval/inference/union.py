@@ -17,8 +17,8 @@ from rootpval.sampling.joint import JointToys
 from rootpval.statistics.base import Statistic
 
 _RESAMPLINGS = 60
-# Rows of weights: as drawn; for the level one error lower, one higher and three higher; then resampled.
-_DRAWN, _LOWER, _HIGHER, _HIGHEST, _RESAMPLED = range(5)
+# Rows of weights: as drawn, with the level moved by these many errors, and from there on resampled.
+_MOVES = np.array([0.0, -1, 1, -3, 3])
 _DEEPEST = 6.0  # No resampling moves a threshold beyond this many times the level.
 _FEWEST_BATCHES = 4.0
 _TIE_SIGMAS = 4.0
@@ -67,10 +67,9 @@ def measure_union(
     """`centres` are typical values of the statistics, and `rng` resamples the batches."""
     # In units of the level, where squares cannot underflow. How far above it a weight lies does not matter.
     weights = np.exp(np.minimum(toys.log_weights - math.log(level.p * toys.batches), 100))
-    repeats = np.ones((_RESAMPLED + _RESAMPLINGS, toys.batches))
-    repeats[_RESAMPLED:] = rng.multinomial(toys.batches, repeats[0] / toys.batches, _RESAMPLINGS)
-    levels, spread = np.ones((len(repeats), 1)), level.error / level.p
-    levels[[_LOWER, _HIGHER, _HIGHEST], 0] = np.exp(spread * np.array([-1, 1, 3]))
+    repeats = np.ones((len(_MOVES) + _RESAMPLINGS, toys.batches))
+    repeats[len(_MOVES) :] = rng.multinomial(toys.batches, repeats[0] / toys.batches, _RESAMPLINGS)
+    levels = np.exp(level.error / level.p * np.pad(_MOVES, (0, _RESAMPLINGS)))[:, None]
 
     passing = np.zeros((len(weights), len(repeats)), dtype=np.float32)
     uncovered, thresholds, pull = np.ones(len(statistics), dtype=bool), centres.copy(), 0.0
@@ -86,11 +85,11 @@ def measure_union(
         uncovered[point], thresholds[point] = not tail.is_covered(), tail.threshold(centres[point], level.p)
 
     sums = np.array([(passing[:, i] * weights * row[toys.batch]).sum() for i, row in enumerate(repeats)])
-    value, resampled = float(sums[_DRAWN]), sums[_RESAMPLED:]
+    (value, lower, higher, lowest, highest), resampled = sums[: len(_MOVES)].tolist(), sums[len(_MOVES) :]
     doubt = np.minimum(weights[toys.failed], 1).sum() + value * uncovered.mean()
     noise = math.hypot(resampled.std(ddof=1), resampled.mean() - value, doubt)
-    # With a discrete statistic the union rises in steps, and the next one may be just above the level.
-    from_level = float(max((sums[_HIGHER] - sums[_LOWER]) / 2, (sums[_HIGHEST] - value) / 3))
+    # With a discrete statistic the union rises in steps, and the next one may be just beside the level.
+    from_level = max((higher - lower) / 2, (highest - value) / 3, (value - lowest) / 3)
     return Union(value, noise, from_level, uncovered, thresholds, abs(pull))
 
 
