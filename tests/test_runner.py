@@ -90,7 +90,8 @@ def test_streams_and_order_of_addition():
     runner.rng()
     result = runner.run(lambda x: x, Draw(), 3, Draws, "toys")
     a, b, c = (
-        np.random.default_rng(np.random.SeedSequence(7, spawn_key=(1, i))).normal(size=2) for i in range(3)
+        np.random.Generator(np.random.SFC64(np.random.SeedSequence(7, spawn_key=(1, i)))).normal(size=2)
+        for i in range(3)
     )
     assert result.numbers() == ([*a, *b, *c], 0.9 * (0.9 * a.sum() + b.sum()) + c.sum(), 3)
     assert reports == [("toys", done, 3) for done in range(4)]

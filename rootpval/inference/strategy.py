@@ -208,7 +208,8 @@ class _Strategy:
         mixture = proposal.with_ladder(trial.ensemble, anchors, min(0.55 / z, 0.25) if lean else 0.3)
         share, share_error = trial.ensemble.valid_share(self.runner.rng())
         sampler = Importance(trial, mixture, share)
-        pilot = self._pilot(sampler, max(self._draws(min(_IMPORTANCE_PILOT, self.limit / 4)), 10))
+        unaudited = replace(sampler, trial=replace(trial, audited=False))
+        pilot = self._pilot(unaudited, max(self._draws(min(_IMPORTANCE_PILOT, self.limit / 4)), 10))
         p, variance = pilot.probability()[0], pilot.units * min(pilot.relative_error, 1) ** 2
         if self.options.method == "auto" and pilot.effective_toys > 5 and variance * p > 0.7 * (1 - p):
             return self._plain(f"a pilot found p near {min(p, 1):.1g}, where weights gain nothing")

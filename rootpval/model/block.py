@@ -264,7 +264,7 @@ class Layout:
         return values
 
     def _is_off(self, entry: _Entry, values: Values) -> bool:
-        return any(not np.any(switch.evaluate(values)) for switch in self._switches[entry])
+        return any(not np.count_nonzero(switch.evaluate(values)) for switch in self._switches[entry])
 
     def fixed_rows(self, theta: Floats, x: Floats) -> Floats:
         """The pool of rows that no free parameter touches, at the points `x` if unbinned."""

@@ -19,7 +19,7 @@ from rootpval.model.experiments import Events, Experiments
 from rootpval.model.placing import place_events
 from rootpval.model.priors import Priors
 
-_VALUES_PER_BLOCK = 1_000_000
+_VALUES_PER_BLOCK = 1_500_000
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rootpval.arrays import Flags, Floats, Integers
 from rootpval.compiled import inlined, kernel
 from rootpval.model.rate_kernels import Step, Tables, Work, dot, fix_total_slopes, fix_totals, jacobian, rates
+from rootpval.model.vectorised import log
 
 
 class Observed(NamedTuple):
@@ -70,19 +71,17 @@ def _profile(
 @inlined
 def _binned_terms(counts: Floats, work: Work, cautious: bool) -> float:
     """Half the deviance, which keeps its digits at huge counts."""
-    value = 0.0
-    for b in range(len(counts)):
+    value, impossible = 0.0, 0
+    for b in range(len(counts)):  # Without branches, so that it vectorises.
         n, rate = counts[b], work.rate[b]
-        if not (rate > 0 or (rate == 0 and n == 0)):
-            return math.inf
-        if n > 0:
-            inverse = 1 / rate
-            value += rate - n + n * math.log(n * inverse)
-            work.residual[b], work.root_weight[b] = 1 - n * inverse, math.sqrt(n) * inverse
-        else:
-            value += rate
-            work.residual[b], work.root_weight[b] = 1.0, _barrier(rate, cautious)
-    return value
+        impossible += not ((rate > 0) | ((rate == 0) & (n == 0)))
+        inverse = 1 / rate if n > 0 else 0.0
+        value += rate - n + n * log(n * inverse)
+        work.residual[b], work.root_weight[b] = 1 - n * inverse, math.sqrt(n) * inverse
+    for b in range(len(counts) if cautious else 0):
+        if counts[b] == 0:
+            work.root_weight[b] = _barrier(work.rate[b], cautious)
+    return math.inf if impossible else value
 
 
 @inlined
@@ -132,17 +131,14 @@ def _unbinned_terms(guard_widths: Floats, size: int, work: Work, cautious: bool)
 
 @inlined
 def _add_curvature(work: Work, size: int, sums: Sums, t: int) -> None:
+    """From the Jacobian, once that has been multiplied by the roots of the weights."""
     rows, free = work.jacobian, len(work.jacobian)
     if sums.rows.size:
         for b in range(size):
             for i in range(free):
-                sums.rows[t, b, i] = rows[i, b] * work.root_weight[b]
+                sums.rows[t, b, i] = rows[i, b]
     if not sums.matrix.size:
         return
-    for i in range(free):
-        row = rows[i, :size]
-        for b in range(size):
-            row[b] *= work.root_weight[b]
     # Stretches of bins that fit the cache, and four products for each pass over a row.
     for start in range(0, size, 512):
         end = min(start + 512, size)
@@ -204,7 +200,11 @@ def add_block(
             if p >= 0 and parabolas.low[p] < step.theta[t, p] < parabolas.high[p]:
                 _release(work, b, step.theta[t, p], parabolas, p, toy)
         for i in range(len(work.jacobian)):
-            sums.gradient[t, i] += dot(work.jacobian[i, :size], work.residual)
+            row, slope = work.jacobian[i, :size], 0.0
+            for b in range(size):
+                slope += row[b] * work.residual[b]
+                row[b] *= work.root_weight[b]
+            sums.gradient[t, i] += slope
         _add_curvature(work, size, sums, t)
 
 

@@ -67,7 +67,7 @@ def _place(
         for i in range(sizes[t]):
             u = row[i]
             # Unsigned indices spare the test for negative ones.
-            c = np.uint64(guide[np.uint64(u * len(guide))])
+            c = np.uint64(guide[np.uint64(np.int64(u * len(guide)))])
             while below[c + np.uint64(1)] <= u:
                 c += np.uint64(1)
             share = min(_within_cell(min((u - below[c]) * inverse[c], 1.0), slope[c]), 1 - 1e-9)

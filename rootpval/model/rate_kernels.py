@@ -213,7 +213,8 @@ def jacobian(
                 tables.factor_starts[tables.factors[k]], tables.factor_starts[tables.factors[k] + 1]
             ):
                 slope = others * step.factor_slopes[t, j]
-                _add(rows[tables.factor_slots[j], first : first + n], slope, content, gain)
+                if slope != 0:
+                    _add(rows[tables.factor_slots[j], first : first + n], slope, content, gain)
         if factor == 0:
             continue
         for k in range(this[NORMS], following[NORMS]):

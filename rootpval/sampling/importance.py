@@ -11,7 +11,7 @@ from scipy import special
 
 from rootpval.arrays import Floats, Integers
 from rootpval.model.ensemble import Ensemble
-from rootpval.model.shapes.vectorised import exponentiate
+from rootpval.model.vectorised import exponentiate
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import EVERY, LOG_WEIGHT, PARAMETERS, Tally, Y, tally_rows
 

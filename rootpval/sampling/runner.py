@@ -189,7 +189,7 @@ class Runner:
 
 
 def _generator(seed: int, key: tuple[int, ...]) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
 
 
 def _run_block(plan: Plan[Job, T], seed: int, key: tuple[int, ...], job: Job, block: int) -> T:

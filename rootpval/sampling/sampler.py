@@ -55,8 +55,8 @@ class Trial:
         return rows_of(self.sign * values.y, log_weights, values.status, theta), values
 
     def audit(self, experiments: Experiments, values: Values, most_important: int, block: int) -> float:
-        """Audit this toy, and in the first block another two."""
-        toys: Integers = np.unique([most_important, *range(min(2, len(experiments)) if block == 0 else 0)])
+        """Audit this toy, and in the first block another."""
+        toys: Integers = np.unique([most_important, 0 if block == 0 else most_important])
         return self.statistic.audit(experiments, values, toys) if self.audited else 0.0
 
 

@@ -11,9 +11,8 @@ from rootpval.dual import Partial, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
 from rootpval.model.shapes.base import Window, differences, positive, require_positive, times
-from rootpval.model.shapes.falling import UnitDecay
 from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
-from rootpval.model.shapes.vectorised import exponentiate
+from rootpval.model.vectorised import exponentiate, logarithm, unit_decay
 
 
 class _Tail:
@@ -30,7 +29,7 @@ class _Tail:
         else:
             self.core = z.clip(-np.inf, self.a) if side > 0 else z.clip(-self.a, np.inf)
         self.growth = times(z - self.core, side * self.a / self.power)
-        self.log = np.log1p(self.growth)
+        self.log = logarithm(self.growth, 1.0)
 
     def height_links(self, heights: Floats, damped: Partial) -> Links:
         """The derivatives by alpha and n. They are made in `growth` and `log`, which are then spent."""
@@ -50,15 +49,16 @@ class _Tail:
         a, n = self.a, self.power
         start, span = np.minimum(self.log[:, :-1], self.log[:, 1:]), np.abs(differences(self.log))
         junction = lifted(-0.5 * a * a, at_nearest)
-        decay = UnitDecay((n - 1) * span)
+        shares, centroids = unit_decay((n - 1) * span)
         # Bins that do not reach this tail have no span, and must not overflow.
-        areas = np.exp(np.minimum(junction - (n - 1) * start, 600.0)) * span * decay.area() * (n / a)
+        areas = exponentiate(np.minimum(junction - (n - 1) * start, 600.0)) * span * shares * (n / a)
         if self.alpha is a and self.n is n:
             return areas, ()
-        moment = areas + np.exp(np.minimum(junction - n * start, 600.0)) * np.expm1(-n * span) * (1 / a)
+        heights = exponentiate(np.minimum(junction - n * start, 600.0))
+        moment = areas - heights * span * unit_decay(n * span)[0] * (n / a)
         return areas, (
             (self.alpha, lambda: moment * -(a + n / a)),
-            (self.n, lambda: moment - areas * (start + span * decay.centroid())),
+            (self.n, lambda: moment - areas * (start + span * centroids)),
         )
 
 

@@ -10,7 +10,7 @@ from rootpval.dual import Dual, chain, value_of
 from rootpval.errors import InputError
 from rootpval.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in
-from rootpval.model.shapes.vectorised import decay, exponentiate
+from rootpval.model.vectorised import decay, exponentiate, logarithm, unit_decay
 
 
 class Exponential(Shape):
@@ -41,7 +41,7 @@ class PowerLaw(Shape):
 
     def density(self, x: Floats, values: Values) -> Any:
         index = self.index.evaluate(values)
-        return _decay(index, _by_sign(value_of(index) - 1, *self.log_window), np.log(x))
+        return _decay(index, _by_sign(value_of(index) - 1, *self.log_window), logarithm(x))
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
         integrals = _DecayIntegrals(np.log(edges), self.log_window)
@@ -55,27 +55,13 @@ class PowerLaw(Shape):
 
 def _by_sign(slope: Any, falling: Any, rising: Any) -> Any:
     """Choose per toy. When all toys agree, as they mostly do, the result has no axis for them."""
-    falls = np.greater_equal(value_of(slope), 0)
-    return falling if falls.all() else np.where(falls, falling, rising)
+    rises = np.less(value_of(slope), 0)
+    return np.where(rises, rising, falling) if np.count_nonzero(rises) else falling
 
 
 def _decay(slope: Any, origin: Any, x: Floats) -> Any:
     layers = decay(value_of(slope), origin, x, derivative=type(slope) is Dual)
     return chain(layers[0], (slope, lambda: layers[1]))
-
-
-class UnitDecay:
-    """exp(-rate u) for u from 0 to 1, accurate through rate = 0."""
-
-    def __init__(self, rate: Any) -> None:
-        self.rate = rate + 1e-300
-        self.drop = -np.expm1(-self.rate)
-
-    def area(self) -> Any:
-        return self.drop / self.rate
-
-    def centroid(self) -> Any:
-        return np.where(np.abs(self.rate) < 1e-3, 0.5 - self.rate / 12, 1 / self.rate + 1 - 1 / self.drop)
 
 
 class _DecayIntegrals:
@@ -89,12 +75,8 @@ class _DecayIntegrals:
 
     def __call__(self, slope: Any) -> Any:
         rate = value_of(slope)
-        distance = _by_sign(rate, self.from_low, self.from_high)
-        unit = UnitDecay(np.abs(rate) * self.widths)
+        distance, steps = _by_sign(rate, self.from_low, self.from_high), _by_sign(rate, 1, -1) * self.widths
+        areas, centroids = unit_decay(rate * steps)
         integrals = exponentiate(rate * distance)
-        integrals *= self.widths * unit.area()
-
-        def partial() -> Any:
-            return integrals * (distance - unit.centroid() * (self.widths * _by_sign(rate, 1.0, -1.0)))
-
-        return chain(integrals, (slope, partial))
+        integrals *= self.widths * areas
+        return chain(integrals, (slope, lambda: integrals * (distance - centroids * steps)))

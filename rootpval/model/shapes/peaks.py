@@ -21,7 +21,7 @@ from rootpval.model.shapes.base import (
     require_positive,
     times,
 )
-from rootpval.model.shapes.vectorised import exponentiate, mills_ratio
+from rootpval.model.vectorised import exponentiate, mills_ratio
 
 Links = tuple[tuple[Any, Partial], ...]
 

@@ -1,4 +1,4 @@
-"""exp and the Gaussian's tail with vector instructions, which NumPy's need AVX-512 for and SciPy's lack."""
+"""Elementary functions with vector instructions, for which NumPy needs AVX-512 and numba has none."""
 
 import math
 
@@ -14,9 +14,16 @@ _EXP = Chebyshev.interpolate(np.exp, 9, [-0.347, 0.347]).convert(kind=Polynomial
 _LOWEST, _HIGHEST = -600.0, 709.0
 
 
+def _for_kernels(array: Floats) -> Floats:
+    """Any other layout would be compiled anew."""
+    return (
+        array if array.flags.carray and array.dtype == np.float64 else np.array(array, np.float64, order="C")
+    )
+
+
 def exponentiate(exponent: Floats) -> Floats:
     """exp, in place if it can be, good to 1e-13 and with a floor of 1e-261."""
-    result = np.require(exponent, np.float64, "CW")
+    result = _for_kernels(exponent)
     _exponentiate(result.reshape(-1))
     return result
 
@@ -26,7 +33,7 @@ def decay(slope: Floats | float, origin: Floats | float, x: Floats, *, derivativ
     toys = max(np.size(slope), np.size(origin), len(x))
     columns, result = np.empty((2, toys, 1)), np.empty((1 + derivative, toys, x.shape[1]))
     columns[0], columns[1] = slope, origin
-    _decay(columns, np.require(x, np.float64, "CW"), result)
+    _decay(columns, _for_kernels(x), result)
     return result
 
 
@@ -59,6 +66,54 @@ def _decay(columns: Floats, x: Floats, result: Floats) -> None:
             derivatives = result[1, t]
             for i in range(len(row)):
                 derivatives[i] = heights[i] * (origin - row[i])
+
+
+_ATANH = 2 / np.arange(19.0, 0, -2)
+_ROOT_OF_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@inlined
+def log(x: float) -> float:
+    """For kernels. Below 1e-308 it gives about -709, and it does not notice negative numbers or NaN."""
+    bits = np.float64(x).view(np.int64)
+    power = (bits - _ROOT_OF_HALF) >> 52
+    mantissa = np.int64(bits - (power << 52)).view(np.float64)
+    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
+    for k in range(len(_ATANH)):
+        series = series * (ratio * ratio) + _ATANH[k]
+    return float(ratio * series + np.int32(power) * math.log(2))
+
+
+def logarithm(x: Floats, offset: float = 0.0) -> Floats:
+    """ln(offset + x), which is NaN unless that sum is positive."""
+    result = np.add(x, offset, order="C")
+    _logarithm(result.reshape(-1))
+    return np.asarray(result)
+
+
+@kernel
+def _logarithm(values: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = log(values[i]) if values[i] > 0 else math.nan
+
+
+def unit_decay(rate: Floats) -> Floats:
+    """The area under exp(-rate u) for u from 0 to 1, stacked on its centroid. Accurate through rate = 0."""
+    result = np.empty((2, *rate.shape))
+    result[0] = rate
+    _unit_decay(result.reshape(2, -1))
+    return result
+
+
+@kernel
+def _unit_decay(result: Floats) -> None:
+    areas, centroids = result[0], result[1]
+    for i in range(len(areas)):
+        rate, square = areas[i], areas[i] ** 2
+        drop, small = 1 - _exp(-rate), square < 0.01
+        series = 0.5 - rate * (1 / 12 - square * (1 / 720 - square * (1 / 30240 - square / 1209600)))
+        centroids[i] = series if small else 1 / rate + 1 - 1 / drop
+        areas[i] = 1 / (1 + rate * (1 - series)) if small else drop / rate
 
 
 def _scaled_ratio(u: Floats) -> Floats:
