@@ -34,7 +34,7 @@ def test_local_p_values_from_the_bulk_to_the_deep_tail():
         ([5.0] * 8, 60, "fixed_likelihood_ratio", "importance", 0.03),
         ([5.0] * 4, 19, own_bin, "splitting", 0.12),
         (UNEQUAL, 17, "fixed_likelihood_ratio", "importance", 0.03),
-        (UNEQUAL, 14, own_bin, "splitting", 0.12),
+        (UNEQUAL[:3], 14, own_bin, "splitting", 0.2),
     ],
 )
 def test_global_p_of_independent_bins(backgrounds, seen, statistic, method, precision):

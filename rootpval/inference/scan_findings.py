@@ -125,7 +125,7 @@ def is_logarithmic(values: Sequence[float]) -> bool:
 def bin_edges(values: Sequence[float]) -> Floats:
     """A bin around each of these ascending values, ending halfway to its neighbours."""
     if len(values) == 1:
-        return values[0] + np.array([-0.5, 0.5]) * (abs(values[0]) or 1)
+        return np.asarray(values[0] + np.array([-0.5, 0.5]) * (abs(values[0]) or 1))
     logarithmic = is_logarithmic(values)
     x = np.log(values) if logarithmic else np.array(values)
     padded = np.r_[2 * x[0] - x[1], x, 2 * x[-1] - x[-2]]
