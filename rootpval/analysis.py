@@ -84,14 +84,14 @@ class Analysis:
 
     def limit(self, **options: Unpack[Keywords]) -> "Limit":
         """The CLs upper limit on the null's parameter, observed and expected."""
-        from rootpval.inference.limit import find_limit
+        from rootpval.inference.limits.limit import find_limit
         from rootpval.results.limit import Limit
 
         return self._answer("limit", lambda q, s: Limit(find_limit(q, s.options, s.runner, s.stamp)), options)
 
     def scan(self, **options: Unpack[Keywords]) -> "Scan":
         """One test per point of `[scan]`, and the global p-value of the most significant one."""
-        from rootpval.inference.scan import run_scan
+        from rootpval.inference.scans.scan import run_scan
         from rootpval.results.scan import Scan
 
         axes = self.description.axes
@@ -101,7 +101,7 @@ class Analysis:
 
     def sensitivity(self, **options: Unpack[Keywords]) -> "Sensitivity":
         """The values of the statistic that are 3 and 5 sigma, and the significance to expect."""
-        from rootpval.inference.sensitivity import find_sensitivity
+        from rootpval.inference.limits.sensitivity import find_sensitivity
         from rootpval.results.sensitivity import Sensitivity
 
         def work(question: Question, session: Session) -> Sensitivity:

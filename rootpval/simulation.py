@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from rootpval.description import Parameter, Toys, validated
 from rootpval.description.base import BadKeyError, Count, NonNegative, Number, Table, at
 from rootpval.errors import InputError
-from rootpval.inference.simulated_run import SimulatedTest, run_simulated
+from rootpval.inference.simulated.run import SimulatedTest, run_simulated
 from rootpval.io.build import _checked
 from rootpval.io.channels import constraint_of
 from rootpval.io.output import check_output

@@ -31,7 +31,9 @@ def solve_increasing(
             if done.all():
                 break
             power = (miss - last_miss) / np.log(x / last_x)
-            power = np.where(np.isfinite(power) & (power > 0), power, 1.0)
+            # The first step takes the function for linear. On a plateau, x at least doubles or halves.
+            unknown = np.where(np.isnan(last_x), 1.0, np.minimum(np.abs(miss) / 0.7, 1))
+            power = np.where(np.isfinite(power) & (power > 0), power, unknown)
             guess = x * np.exp(np.clip(np.nan_to_num(-miss / power, nan=-2.0), -7, 7))
             halfway = np.where(short > 0, np.sqrt(short * over), over / 8)
             guess = np.where((guess > short) & (guess < over), guess, halfway)

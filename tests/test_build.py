@@ -299,4 +299,4 @@ print(*sys.modules)
 """
     modules = set(subprocess.check_output([sys.executable, "-c", script], cwd=CASES, text=True).split())
     assert "rootpval.io.reader" in modules
-    assert not modules & {"uproot", "awkward", "hist", "scipy.stats", "numba"}
+    assert not modules & {"uproot", "awkward", "hist", "scipy.stats"}

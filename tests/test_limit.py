@@ -12,8 +12,8 @@ from scipy import special, stats
 import rootpval
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_fast
-from rootpval.inference import cls
-from rootpval.inference.crossing import Hunt, Readings
+from rootpval.inference.limits import cls
+from rootpval.inference.limits.crossing import Hunt, Readings
 from rootpval.plots import plot_result
 
 TESTS = Path(__file__).parent

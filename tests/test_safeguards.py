@@ -10,7 +10,7 @@ from truth import INF, POSITIVE, SIGMAS, analysis, assert_p, counting, deviance
 from rootpval import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_fast
-from rootpval.inference import guides
+from rootpval.inference.tails import guides
 from rootpval.sampling.importance import Components
 
 N = np.arange(400.0)

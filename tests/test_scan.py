@@ -6,7 +6,7 @@ from scanning import counting, exact_cls, global_p_of_separate_bins, own_bin, se
 from scipy import special, stats
 
 from rootpval import Analysis, InputError, limits
-from rootpval.inference.scan_findings import BANDS, FAILED
+from rootpval.inference.scans.findings import BANDS, FAILED
 from rootpval.sampling import checkpoint, workers
 
 UNEQUAL = [3.0, 0.02, 40.0, 9.0, 0.7, 150.0]

@@ -16,7 +16,7 @@ from scipy import stats
 
 import rootpval
 from rootpval import InputError, merge, read_result
-from rootpval.inference import scan_findings
+from rootpval.inference.scans import findings as scan_findings
 from rootpval.plots import plot_result
 
 HERE = Path(__file__).parent

@@ -33,15 +33,15 @@ def number(cell):
 def test_a_thousand_events_follow_wilks_below_1e_40_and_ten_do_not(study):
     last = {row["events"]: row for row in study["fixed_mass"]}
     assert last[1000]["Wilks"] < 1e-40
-    assert last[1000]["default / Wilks"] == pytest.approx(1, abs=4 * 0.15)
-    assert last[10]["default / Wilks"] * (1 - 4 * 0.15) > 1
+    assert last[1000]["default / Wilks"] == pytest.approx(1, abs=4 * 0.05)
+    assert last[10]["default / Wilks"] * (1 - 4 * 0.05) > 1
 
 
 def test_the_fitted_strength_is_near_the_best(study):
     (row,) = study["strength"]
     assert row["best / fitted strength"] == pytest.approx(1, abs=0.15)
-    # A unit normal drawn about 5 has a relative variance of 5.7 in P(x > 5).
-    assert row["toys at the fitted"] == pytest.approx(570, rel=0.4)
+    # A unit normal drawn about 5 has a relative variance of 5.7 in P(x > 5). The free slope can only add.
+    assert 570 < row["toys at the fitted"] < 2 * 570
 
 
 def test_one_best_fit_misses_most_of_the_tail_of_a_free_mass(study):

@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from rootpval import Analysis, Result
 from rootpval.arrays import Floats
 from rootpval.description import Description, validated
-from rootpval.inference import guides, proposal
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
 from rootpval.inference.run import make_trial
+from rootpval.inference.tails import guides, proposal
 from rootpval.io.build import build
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.importance import Importance

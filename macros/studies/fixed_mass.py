@@ -30,7 +30,7 @@ def study(*, quick: bool) -> tuple[Figure, Rows]:
                 draw_band(top, *band, color=colour, label=None if samples else "Samples of 100 toys")
                 draw_band(bottom, *band, wilks_tail(band[0], 1, True), color=colour)
                 samples.append(weighted_sum(result))
-                default = analysis.run(precision=0.15 if quick else 0.05, seed=next(seeds), **asked)
+                default = analysis.run(seed=next(seeds), **asked)
                 defaults.append((default.p, default.p_error))
             wilks, line = wilks_tail(q, 1, True), np.linspace(0.2, (roots[-1] + BAND[-1]) ** 2, 200)
             top.plot(line, wilks_tail(line, 1, True), "--", color=style.REFERENCE, linewidth=1, label="Wilks")

@@ -22,7 +22,7 @@ def gaussian_variance(shift: Floats, z: float) -> Floats:
 
 
 def study(*, quick: bool) -> tuple[Figure, Rows]:
-    rows, seeds, toys = [], itertools.count(1), 1000 if quick else 5000
+    rows, seeds, toys = [], itertools.count(1), 5000
     with style.styled_figure() as figure:
         axes = figure.subplots()
         for z, colour in zip(

@@ -29,7 +29,7 @@ def lengths(vectors: Floats) -> Floats:
 
 def unconstrained(model: Model) -> Flags:
     flat = [isinstance(parameter.constraint, Uniform) for parameter in model.definition.parameters]
-    return ~model.has_prior | np.array(flat, dtype=bool)
+    return np.where(model.has_prior, flat, True)
 
 
 def jittered(model: Model, theta: Floats, which: Flags, seed: int = 0) -> Floats:
@@ -74,7 +74,7 @@ def winding(model: Model, theta: Floats, which: Flags, box: Bounds) -> list[int]
     """Those of `which` that act as a peak's position does, so that a fit in them has many minima."""
     in_shapes = model.mask({name for c in model.channels for s in c.samples for name in s.shape.parameters})
     candidates = np.flatnonzero(which & in_shapes & np.isfinite(box[1] - box[0]))
-    sweeps = {int(column): sweep(model, theta, column, box) for column in candidates}
+    sweeps = {column: sweep(model, theta, column, box) for column in candidates.tolist()}
     return [column for column, (path, diameter) in sweeps.items() if path > 2.2 * diameter > 1e-9]
 
 

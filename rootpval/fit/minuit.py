@@ -36,7 +36,8 @@ class Cost:
 
     def _evaluate(self, x: Floats) -> None:
         sums = self._objective(_ONLY, x, curvature=False)
-        self._x, self._value, self._gradient = x, float(sums.value[0]), sums.gradient[0]
+        self._x, self._value = x, float(sums.value[0])
+        self._gradient: Floats = sums.gradient[0]
         self._gradient[~np.isfinite(self._gradient)] = 0
         if self._value < self.best_value:
             self.best_theta, self.best_value = self._objective.theta[0].copy(), self._value
@@ -44,7 +45,7 @@ class Cost:
             self.met_wall, self._value = True, min(self.best_value + _WALL, 1e100)
 
     def __call__(self, *values: float | Floats) -> float:
-        if not np.array_equal(x := np.ravel(values), self._x):
+        if not np.array_equal(x := np.hstack(values), self._x):
             self._evaluate(x)
         return self._value
 
@@ -54,7 +55,7 @@ class Cost:
 
     def curvature(self, *values: float | Floats) -> Floats:
         """Second derivatives from one batch of gradients, where Minuit would make thousands of calls."""
-        x, likelihood, steps = np.ravel(values), self._likelihood, self._steps
+        x, likelihood, steps = np.hstack(values), self._likelihood, self._steps
         gradient = self.grad(x)
         moves = 1e-4 * np.where(x - self._low > self._high - x, -steps, steps)
         points, rows = x + np.diag(moves), []
@@ -66,11 +67,11 @@ class Cost:
         matrix = (np.vstack(rows) - gradient) / moves[:, None]
         matrix = np.nan_to_num((matrix + matrix.T) / 2, posinf=0, neginf=0)
         np.fill_diagonal(matrix, np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), steps**-2.0))
-        return matrix
+        return np.asarray(matrix)
 
     def diagonal(self, *values: float | Floats) -> Floats:
         """Rough second derivatives for MIGRAD to start from. They are positive, as it needs."""
-        x, gradient, steps = np.ravel(values), self.grad(*values), self._steps
+        x, gradient, steps = np.hstack(values), self.grad(*values), self._steps
         # Minuit's transformation turns a slope against a nearby bound into this much curvature.
         room = np.maximum(np.where(gradient > 0, x - self._low, self._high - x), 1e-12 * steps)
         return np.asarray(steps**-2.0 + np.abs(gradient) / (2 * room) * (room < steps))
@@ -86,7 +87,7 @@ class Cost:
         with np.errstate(all="ignore"):
             errors = (curvature + sums.diagonal[0]) ** -0.5
         errors = np.where((errors > 0) & np.isfinite(errors), errors, widest / 4)
-        return np.clip(errors, 1e-12 * widest, (self._high - self._low) / 4) + 1e-300
+        return np.asarray(np.clip(errors, 1e-12 * widest, (self._high - self._low) / 4) + 1e-300)
 
     def minuit(self, *, inside: bool = True, **derivatives: Callable[..., Floats]) -> Minuit:
         """A `Minuit` at the best point so far, by default moved off the bounds, where it sees no gradient."""

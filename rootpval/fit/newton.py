@@ -62,7 +62,7 @@ def _minimise(objective: Objective, tolerance: float) -> Fits:
     for _ in range(_MOST_EVALUATIONS):
         sums = objective(active, state.trial[active])
         steps.advance(
-            sums, active, objective.theta, state, objective.cautious, low, high, *tolerances, scratch
+            sums, active, objective.theta, state, objective.caution, low, high, *tolerances, scratch
         )
         active = active[state.status[active] <= steps.SEARCHING]
         if not active.size:

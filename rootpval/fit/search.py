@@ -39,7 +39,7 @@ class Grid:
 
 def line(model: Model, column: int, values: Floats) -> Grid:
     """A grid of increasing values of one parameter."""
-    neighbours = np.clip(np.arange(len(values))[:, None] + [-1, 1], 0, len(values) - 1)
+    neighbours = np.clip(np.arange(len(values))[:, None] + np.array([-1, 1]), 0, len(values) - 1)
     return Grid(np.array([column]), values[:, None], model.mask([model.names[column]]), neighbours)
 
 

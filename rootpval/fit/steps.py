@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rootpval.arrays import Flags, Floats, Integers
+from rootpval.arrays import Floats, Integers
 from rootpval.compiled import inlined, kernel
 from rootpval.model.likelihood_kernels import Sums
 from rootpval.model.rate_kernels import dot
@@ -206,7 +206,7 @@ def _lost_its_slope(sums: Sums, t: int, state: State, toy: int, low: Floats, hig
     for i in range(len(low)):
         trial = state.trial[toy, i]
         if trial == 0 and (low[i] == 0 or high[i] == 0) and state.x[toy, i] != 0 and sums.gradient[t, i] == 0:
-            return state.gradient[toy, i] != 0
+            return bool(state.gradient[toy, i] != 0)
     return False
 
 
@@ -216,7 +216,7 @@ def advance(
     toys: Integers,
     theta: Floats,
     state: State,
-    cautious: Flags,
+    caution: Integers,
     low: Floats,
     high: Floats,
     tolerance: float,
@@ -253,8 +253,8 @@ def advance(
             state.status[toy] = IMPOSSIBLE
         elif length > 1:
             length = 1.0
-        elif value == math.inf and not cautious[toy]:
-            cautious[toy], state.status[toy], length = True, FRESH, 0.0
+        elif value == math.inf and caution[toy] < 1 + (length < 1e-3):
+            caution[toy], state.status[toy], length = caution[toy] + 1, FRESH, 0.0
         elif value == math.inf and state.remembered[toy] > 0:
             # The secants have unlearnt the curvature that keeps a rate from crossing zero.
             state.remembered[toy], state.status[toy], length = _FORGETS, FRESH, 0.0

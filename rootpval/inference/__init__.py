@@ -1,1 +1,1 @@
-"""Builds proposals, and turns tallies into p-values, distributions, limits and scans."""
+"""From a question to its findings: the fit to the data, the toys, and what they show."""

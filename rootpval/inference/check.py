@@ -12,7 +12,7 @@ from rootpval.inference.fit_report import asymptotic_keys, parameter_table
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
 from rootpval.inference.run import make_trial
-from rootpval.inference.strategy import estimate_tail
+from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.model.model import Model
 from rootpval.sampling.plain import Plain
 from rootpval.sampling.runner import Runner

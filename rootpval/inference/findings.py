@@ -95,7 +95,7 @@ class Summary:
     checks
         By name, a dict of `value`, `limit` and `passed`.
     parameters
-        By name, a dict of `value`, `error`, `null` (the value under the null), `at_bound`, and `pull`.
+        By name, a dict of `value`, `error`, `null` (its value there, if it has one), `at_bound`, and `pull`.
     toys_tree_complete
         Whether the stored rows are all the evaluated toys.
     analysis, inputs

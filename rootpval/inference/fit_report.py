@@ -31,12 +31,14 @@ def parameter_table(problem: Problem) -> dict[str, dict[str, Any]]:
         )
     margin = np.where(np.isfinite(sigmas), 1e-3 * sigmas, 1e-9 * np.abs(best))
     at_bound = np.minimum(best - model.low, model.high - best) <= margin
+    statistic = problem.statistic
+    undefined = statistic.searched.tolist() if isinstance(statistic, LikelihoodRatio) else []
     order = sorted(np.flatnonzero(model.free), key=lambda i: model.names[i] not in problem.question.null)
     return {
         model.names[i]: {
             "value": float(best[i]),
             "error": float(sigmas[i]) if np.isfinite(sigmas[i]) else None,
-            "null": float(problem.null[i]),
+            "null": None if i in undefined else float(problem.null[i]),
             "at_bound": bool(at_bound[i]),
             "pull": float(pulls[i]) if np.isfinite(pulls[i]) else None,
         }

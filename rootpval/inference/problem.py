@@ -11,7 +11,7 @@ from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED, Fits
 from rootpval.fit.fitters import fit_confirmed
 from rootpval.fit.search import search_for_data
-from rootpval.inference.guides import point_with_asimov_q
+from rootpval.inference.tails.guides import point_with_asimov_q
 from rootpval.inference.validity import check_data, check_rates, check_widths
 from rootpval.model.cells import cut_into_cells
 from rootpval.model.ensemble import Ensemble

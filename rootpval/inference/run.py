@@ -10,7 +10,6 @@ from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_fast
 from rootpval.inference import edges as binning
-from rootpval.inference.estimate import Estimate
 from rootpval.inference.findings import (
     Findings,
     Summary,
@@ -22,7 +21,8 @@ from rootpval.inference.findings import (
 from rootpval.inference.fit_report import asymptotic_keys, parameter_table, spectra
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
-from rootpval.inference.strategy import estimate_tail
+from rootpval.inference.tails.estimate import Estimate
+from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.limits import MAX_VALUES_PER_DRAW
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.plain import Plain

@@ -7,7 +7,7 @@ import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
-from rootpval.inference.scan_findings import BANDS, ScanFindings, ScanSummary, bin_edges, grid
+from rootpval.inference.scans.findings import BANDS, ScanFindings, ScanSummary, bin_edges, grid
 from rootpval.io.output import Objects, run_objects, with_errors, with_summary
 from rootpval.io.stored import Stored, described, read_findings
 from rootpval.names import identifiers

@@ -20,8 +20,8 @@ from rootpval.model.shapes.quadrature import Density
 _POWERS = np.arange(1, 7)
 _MATCHING = np.linalg.inv(
     [
-        factor * sign ** (_POWERS - order)
-        for order, factor in enumerate([1, _POWERS, _POWERS * (_POWERS - 1)])
+        factor * np.power(sign, _POWERS - order)
+        for order, factor in enumerate(np.array([_POWERS**0, _POWERS, _POWERS * (_POWERS - 1)]))
         for sign in (1.0, -1.0)
     ]
 )
@@ -82,7 +82,8 @@ class Block:
         self.morphs: list[tuple[Shape, Shape, Shape]] = []
         self._pool: list[Floats] = []
         self._pooled = self.bins = 0
-        samples, totals, scales, bin_parameters = [], [], [], []
+        samples, totals, scales = [], [], []
+        bin_parameters: list[int] = []
         self.factors: list[list[int]] = []
         norms: list[tuple[int, float, float]] = []
         morphs: list[tuple[int, int, int]] = []
@@ -204,7 +205,9 @@ class Layout:
         def slots_of(names: frozenset[str]) -> list[int]:
             return sorted(int(slots[block.index[name]]) for name in names if slots[block.index[name]] >= 0)
 
-        samples, factors, derivatives = block.tables.samples.copy(), [], []
+        samples = block.tables.samples.copy()
+        factors: list[int] = []
+        derivatives: list[tuple[int, int]] = []
         self._factor_slots = [slots_of(expression.names) for expression in block.expressions]
         self._changing: list[tuple[_Entry, int | None, list[int]]] = []
         self._held: list[_Entry] = []

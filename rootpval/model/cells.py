@@ -4,6 +4,7 @@ Expected events per cell are exact. Toys, their weights and Asimov data then nee
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Cells:
 
     def counts(self, experiments: Experiments) -> Floats:
         """The experiments' events in each bin of the twin."""
-        counts = [experiments.counts]
+        counts: list[Any] = [experiments.counts]
         for mesh, events in zip(self.meshes, experiments.events, strict=True):
             toys, cells = len(experiments), len(mesh) - 1
             places = np.searchsorted(mesh[1:-1], events.values, "right") + cells * np.arange(toys)[:, None]
@@ -85,7 +86,7 @@ def _first_mesh(channel: Channel) -> Floats:
 
 
 def _nodes(mesh: Floats) -> Floats:
-    return (mesh[:-1, None] + np.diff(mesh)[:, None] * _NODES).ravel()
+    return np.ravel(mesh[:-1, None] + np.diff(mesh)[:, None] * _NODES)
 
 
 def _slopes(densities: Floats) -> Floats:

@@ -72,7 +72,7 @@ class Constraints:
         return values
 
     def side_means(self, theta: Floats) -> Floats:
-        return theta[:, self.gamma] * self.tau
+        return np.asarray(theta[:, self.gamma] * self.tau)
 
     def _slopes(self, theta: Floats, scores: Floats) -> Floats:
         """du/dtheta of the uncorrelated scores."""

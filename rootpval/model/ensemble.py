@@ -98,7 +98,7 @@ class Ensemble:
             theta = self.priors.drawn(self.theta, normals)
         means, drawn = self.means_at(theta), theta[:, self.priors.parameters]
         low, high = self.model.low[self.priors.parameters], self.model.high[self.priors.parameters]
-        valid = ((means >= 0) & (means < 1e18)).all(axis=1) & ((drawn >= low) & (drawn <= high)).all(axis=1)
+        valid = np.all(np.hstack([(means >= 0) & (means < 1e18), (drawn >= low) & (drawn <= high)]), axis=1)
         theta[~valid], means[~valid] = self.theta, self.means
         return Truth(normals, theta, means, valid)
 

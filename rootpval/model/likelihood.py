@@ -47,7 +47,8 @@ class Likelihood:
         profile: bool = True,
     ) -> None:
         self.model = model
-        self.low, self.high = bounds or (model.low, model.high)
+        self.low: Floats = model.low if bounds is None else bounds[0]
+        self.high: Floats = model.high if bounds is None else bounds[1]
         profiled = np.full(model.bin_count, -1)
         if profile and free.any():
             for b, parameter in model.bin_owners.items():
@@ -84,20 +85,20 @@ class Likelihood:
     def rates(self, block: int, theta: Floats, x: Floats) -> Floats:
         """A block's rates at each point. An unbinned row is its integral, then the densities at x[1:]."""
         layout, toys = self.layouts[block], len(theta)
-        stride, theta = max(1, x.shape[1]), np.require(theta, requirements="CW")
+        stride, theta = max(1, x.shape[1]), np.require(theta, requirements=["C", "W"])
         rates = np.empty((toys, layout.block.bins * stride))
         with np.errstate(all="ignore"):
             sizes, fixed = np.full(toys, rates.shape[1]), layout.fixed_rows(theta, x)
             observed = Observed(_NO_ROWS, sizes, fixed, np.empty(0), stride, layout.block.binned)
             step = layout.step(theta, lambda: x, stride)
-        work, cautious = layout.work(stride), np.zeros(toys, dtype=bool)
+        work, caution = layout.work(stride), np.zeros(toys, dtype=np.int64)
         add_block(
             layout.tables,
             step,
             observed,
             self.parabolas,
             np.arange(toys),
-            cautious,
+            caution,
             work,
             self.sums(0),
             rates,
@@ -119,15 +120,15 @@ class Objective:
     ----------
     theta
         Each experiment's whole parameter point at its latest evaluation.
-    cautious
-        Set for an experiment whose fit has run into a negative rate.
+    caution
+        1 for an experiment whose fit has run into a negative rate, and 2 if it goes on doing so.
     """
 
     def __init__(self, likelihood: Likelihood, experiments: Experiments, theta: Floats) -> None:
         self.likelihood, self.experiments = likelihood, experiments
         model, toys = likelihood.model, len(experiments)
         self.theta = np.array(np.broadcast_to(theta, (toys, theta.shape[-1])), order="C")
-        self.cautious = np.zeros(toys, dtype=bool)
+        self.caution = np.zeros(toys, dtype=np.int64)
         self._parabolas = likelihood.parabolas._replace(scores=np.ascontiguousarray(experiments.scores))
         self._points = [_NO_ROWS] * bool(model.bins)
         self._observed = []
@@ -165,7 +166,7 @@ class Objective:
             ):
                 step = layout.step(theta, partial(_rows_of, x, toys), observed.stride)
                 add_block(
-                    layout.tables, step, observed, self._parabolas, toys, self.cautious, work, sums, _NO_ROWS
+                    layout.tables, step, observed, self._parabolas, toys, self.caution, work, sums, _NO_ROWS
                 )
             add_parabolas(theta, likelihood.slots, self._parabolas, toys, sums)
             if likelihood.model.constraints.has_curved_terms:

@@ -7,7 +7,7 @@ integral, then the guard points where the density must not be negative, then the
 import math
 from typing import NamedTuple
 
-from rootpval.arrays import Flags, Floats, Integers
+from rootpval.arrays import Floats, Integers
 from rootpval.compiled import inlined, kernel
 from rootpval.model.rate_kernels import Step, Tables, Work, dot, fix_total_slopes, fix_totals, jacobian, rates
 from rootpval.model.vectorised import log
@@ -69,25 +69,28 @@ def _profile(
 
 
 @inlined
-def _binned_terms(counts: Floats, work: Work, cautious: bool) -> float:
+def _binned_terms(counts: Floats, work: Work, caution: int) -> float:
     """Half the deviance, which keeps its digits at huge counts."""
     value, impossible = 0.0, 0
     for b in range(len(counts)):  # Without branches, so that it vectorises.
         n, rate = counts[b], work.rate[b]
         impossible += not ((rate > 0) | ((rate == 0) & (n == 0)))
         inverse = 1 / rate if n > 0 else 0.0
-        value += rate - n + n * log(n * inverse)
+        value += rate - n + n * log(n * inverse, 0.0)
         work.residual[b], work.root_weight[b] = 1 - n * inverse, math.sqrt(n) * inverse
-    for b in range(len(counts) if cautious else 0):
+    for b in range(len(counts) if caution else 0):
         if counts[b] == 0:
-            work.root_weight[b] = _barrier(work.rate[b], cautious)
+            work.root_weight[b] = _barrier(work.rate[b], caution)
     return math.inf if impossible else value
 
 
 @inlined
-def _barrier(expected: float, cautious: bool) -> float:
+def _barrier(expected: float, caution: int) -> float:
     """An empty bin has no curvature. A little more than its Fisher information stops steps short of zero."""
-    return 1 / math.sqrt(0.8 * expected) if cautious and expected > 1e-200 else 0.0
+    if caution and expected > 1e-200:
+        return 1 / math.sqrt(0.8 * expected)
+    # Holding a rate that is zero also keeps it from rising, so that is the last resort.
+    return 1e8 if caution > 1 else 0.0
 
 
 @inlined
@@ -108,14 +111,14 @@ def _sum_of_logs(rate: Floats) -> float:
 
 
 @inlined
-def _unbinned_terms(guard_widths: Floats, size: int, work: Work, cautious: bool) -> float:
+def _unbinned_terms(guard_widths: Floats, size: int, work: Work, caution: int) -> float:
     start = 1 + len(guard_widths)
     work.residual[0], work.root_weight[0] = 1.0, 0.0
     for i in range(1, start):
         if not work.rate[i] >= 0:
             return math.inf
         width = guard_widths[i - 1]
-        work.residual[i], work.root_weight[i] = 0.0, width * _barrier(width * work.rate[i], cautious)
+        work.residual[i], work.root_weight[i] = 0.0, width * _barrier(width * work.rate[i], caution)
     rate, residual, root_weight = (
         work.rate[start:size],
         work.residual[start:size],
@@ -169,7 +172,7 @@ def add_block(
     observed: Observed,
     parabolas: Parabolas,
     toys: Integers,
-    cautious: Flags,
+    caution: Integers,
     work: Work,
     sums: Sums,
     only_rates: Floats,
@@ -188,9 +191,9 @@ def add_block(
             continue
 
         if observed.binned:
-            sums.value[t] += _binned_terms(observed.counts[toy], work, cautious[toy])
+            sums.value[t] += _binned_terms(observed.counts[toy], work, caution[toy])
         else:
-            sums.value[t] += _unbinned_terms(observed.guard_widths, size, work, cautious[toy])
+            sums.value[t] += _unbinned_terms(observed.guard_widths, size, work, caution[toy])
         if not (sums.value[t] < math.inf and len(work.jacobian)):
             continue
         jacobian(tables, step, t, fixed, work, observed.stride, size, sums.bends[t])

@@ -39,9 +39,8 @@ class Model:
         parameters = definition.parameters
         self.names = tuple(parameter.name for parameter in parameters)
         self.index = {name: i for i, name in enumerate(self.names)}
-        self.low, self.high = (
-            np.array([support(parameter) for parameter in parameters]).reshape(-1, 2).T.copy()
-        )
+        self.low: Floats = np.array([support(parameter)[0] for parameter in parameters], dtype=np.float64)
+        self.high: Floats = np.array([support(parameter)[1] for parameter in parameters], dtype=np.float64)
         self.values = np.clip([parameter.value for parameter in parameters], self.low, self.high)
         self.free: Flags = np.array([not parameter.fixed for parameter in parameters], dtype=bool)
         self.constraints = Constraints(parameters, definition.covariances)
@@ -113,7 +112,8 @@ class Model:
             for sample in channel.samples:
                 expressions = (*sample.factors, *([sample.expected] if sample.expected is not None else []))
                 elsewhere.update(sample.shape.parameters, *(expression.names for expression in expressions))
-                elsewhere.update(s.parameter for s in (*sample.norm_systematics, *sample.shape_systematics))
+                elsewhere.update(s.parameter for s in sample.norm_systematics)
+                elsewhere.update(s.parameter for s in sample.shape_systematics)
                 for b, names in enumerate(zip(*sample.bin_factors, strict=True)):
                     for name in filter(None, names):
                         places.setdefault(name, set()).add(self.bins[channel.name].start + b)

@@ -16,8 +16,8 @@ def place_events(uniforms: Floats, sizes: Integers, mesh: Floats, means: Floats,
     cells = len(mesh) - 1
     counts = np.zeros((len(uniforms), cells))
     guide = np.empty(cells * (16 if len(means) == 1 else 2), dtype=np.int64)
-    arrays = (np.array(a, dtype=np.float64, order="C") for a in (mesh, means, slopes))
-    _place(uniforms, sizes, *arrays, counts, np.empty(cells + 1), np.empty(cells), guide)
+    mesh, means, slopes = (np.array(a, dtype=np.float64, order="C") for a in (mesh, means, slopes))
+    _place(uniforms, sizes, mesh, means, slopes, counts, np.empty(cells + 1), np.empty(cells), guide)
     return counts
 
 

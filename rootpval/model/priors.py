@@ -23,7 +23,7 @@ def _by_tail(
 
 
 def _score(below: Floats, above: Floats) -> Floats:
-    return np.where(below < above, special.ndtri(below), -special.ndtri(above))
+    return np.asarray(np.where(below < above, special.ndtri(below), -special.ndtri(above)))
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Priors:
             kept = [k for k, name in enumerate(covariance.names) if name not in held]
             which = [index[covariance.names[k]] for k in kept]
             centres = np.array([parameters[i].value for i in which])
-            factor = np.linalg.cholesky(covariance.matrix[np.ix_(kept, kept)])
+            factor = np.linalg.cholesky(covariance.matrix[np.ix_(kept, kept)]).astype(np.float64)
             self._groups.append((which, partial(_correlated, centres, factor)))
         self.parameters: Integers = np.array([i for which, _ in self._groups for i in which], dtype=np.int64)
 

@@ -1,15 +1,22 @@
 """Elementary functions with vector instructions, for which NumPy needs AVX-512 and numba has none."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial, chebyshev
+from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from rootpval.arrays import Floats
 from rootpval.compiled import inlined, kernel
 
-_EXP = Chebyshev.interpolate(np.exp, 9, [-0.347, 0.347]).convert(kind=Polynomial).coef[::-1].copy()
+
+def polynomial_near(function: Callable[[Floats], Floats], degree: int, domain: list[float]) -> Floats:
+    """A polynomial close to the function, highest power first."""
+    return np.array(Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef[::-1])
+
+
+_EXP = polynomial_near(np.exp, 9, [-0.347, 0.347])
 # Smaller results would soon be subnormal, which makes all later arithmetic ten times slower.
 _LOWEST, _HIGHEST = -600.0, 709.0
 
@@ -47,7 +54,7 @@ def _exp(given: float) -> float:
         odd, even = odd * (rest * rest) + _EXP[2 * k], even * (rest * rest) + _EXP[2 * k + 1]
     scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
     # NaN stays NaN, and what is too large becomes infinite.
-    return (even + rest * odd) * scale if given <= _HIGHEST else given * math.inf  # type: ignore[no-any-return]
+    return (even + rest * odd) * scale if given <= _HIGHEST else given * math.inf
 
 
 @kernel
@@ -73,12 +80,13 @@ _ROOT_OF_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
 @inlined
-def log(x: float) -> float:
-    """For kernels. Below 1e-308 it gives about -709, and it does not notice negative numbers or NaN."""
-    bits = np.float64(x).view(np.int64)
+def log(x: float, offset: float) -> float:
+    """ln(offset + x) for kernels. It gives about -709 below 1e-308, and overlooks negative sums and NaN."""
+    bits = np.float64(offset + x).view(np.int64)
     power = (bits - _ROOT_OF_HALF) >> 52
     mantissa = np.int64(bits - (power << 52)).view(np.float64)
-    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
+    excess = x if offset == 1 and power == 0 else mantissa - 1  # Adding 1 rounds off a small x.
+    ratio, series = excess / (mantissa + 1), 0.0
     for k in range(len(_ATANH)):
         series = series * (ratio * ratio) + _ATANH[k]
     return float(ratio * series + np.int32(power) * math.log(2))
@@ -86,15 +94,15 @@ def log(x: float) -> float:
 
 def logarithm(x: Floats, offset: float = 0.0) -> Floats:
     """ln(offset + x), which is NaN unless that sum is positive."""
-    result = np.add(x, offset, order="C")
-    _logarithm(result.reshape(-1))
-    return np.asarray(result)
+    result = np.empty(x.shape)
+    _logarithm(_for_kernels(x).reshape(-1), offset, result.reshape(-1))
+    return result
 
 
 @kernel
-def _logarithm(values: Floats) -> None:
-    for i in range(len(values)):
-        values[i] = log(values[i]) if values[i] > 0 else math.nan
+def _logarithm(x: Floats, offset: float, result: Floats) -> None:
+    for i in range(len(x)):
+        result[i] = log(x[i], offset) if x[i] > -offset else math.nan
 
 
 def unit_decay(rate: Floats) -> Floats:
@@ -122,7 +130,7 @@ def _scaled_ratio(u: Floats) -> Floats:
 
 
 # Mills' ratio times 4 + z is smooth in u = 8 / (4 + z) - 1, which maps all z >= 0 into [-1, 1].
-_MILLS = chebyshev.cheb2poly(chebyshev.chebinterpolate(_scaled_ratio, 20))[::-1].copy()
+_MILLS = polynomial_near(_scaled_ratio, 20, [-1, 1])
 
 
 def mills_ratio(z: Floats) -> Floats:

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from scipy import interpolate, optimize
 
 from rootpval.arrays import Floats
-from rootpval.inference.cls import MEDIAN
+from rootpval.inference.limits.cls import MEDIAN
 from rootpval.names import printable
 from rootpval.plots import style
 from rootpval.results.account import columns

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from scipy import special
 
 from rootpval.arrays import Floats
-from rootpval.inference.scan_findings import BANDS, BOUND, bin_edges, is_logarithmic
+from rootpval.inference.scans.findings import BANDS, BOUND, bin_edges, is_logarithmic
 from rootpval.names import printable
 from rootpval.plots import run, style
 from rootpval.results.scan import Scan

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from rootpval.inference.ledger import Account
+from rootpval.inference.limits.ledger import Account
 from rootpval.results import report
 from rootpval.results.base import Answer
 

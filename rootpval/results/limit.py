@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from rootpval.inference.cls import MEDIAN
-from rootpval.inference.limit import LimitSummary
+from rootpval.inference.limits.cls import MEDIAN
+from rootpval.inference.limits.limit import LimitSummary
 from rootpval.results.account import BANDS, AccountedAnswer
 from rootpval.results.report import Row, Section, number, with_error
 

@@ -113,7 +113,10 @@ def _outcome(s: Summary) -> Iterator[Row]:
     if s.trials_factor is not None:
         yield "trials factor", number(s.trials_factor)
     if s.p_asymptotic is not None:
-        yield "asymptotic p", number(s.p_asymptotic) + _z_beside(s.z_asymptotic)
+        yield (
+            "asymptotic p" if s.p_local is None else "asymptotic local p",
+            number(s.p_asymptotic) + _z_beside(s.z_asymptotic),
+        )
     if s.p_alternative is not None:
         yield "p of the alternative", with_error(s.p_alternative, s.p_alternative_error)
     if s.cls is not None:
@@ -149,7 +152,7 @@ def _p_value(s: Summary) -> Iterator[Row]:
 
 
 def _toys(s: Summary) -> Iterator[Row]:
-    yield "method", f"{s.method}. {s.reason}"
+    yield "method", f"{s.method}: {s.reason}"
     yield "ensemble", s.ensemble
     reuse = f", {s.toys_per_draw:,} per draw of the nuisance parameters" if s.toys_per_draw > 1 else ""
     yield "generated", f"{s.toys:,}{reuse}"
@@ -180,11 +183,18 @@ def parameter_section(
 ) -> Section:
     """The fit to the data, with the `shown` parameters that matter most."""
 
-    def rank(name: str) -> tuple[bool, bool, float]:
+    def rank(name: str) -> tuple[bool, bool, bool, float]:
         # Free parameters have no pull. Of the constrained ones, those pulled furthest matter most.
         fitted = parameters[name]
         pull = fitted.get("pull")
-        return name not in tested, not fitted.get("at_bound"), -math.inf if pull is None else -abs(pull)
+        # Factors of single bins, which have no error, come by the hundred.
+        minor = pull is not None and abs(pull) < 2 and fitted.get("error") is None
+        return (
+            name not in tested,
+            not fitted.get("at_bound"),
+            minor,
+            -math.inf if pull is None else -abs(pull),
+        )
 
     rows: list[Row] = []
     for name in sorted(parameters, key=rank):

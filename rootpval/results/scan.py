@@ -9,8 +9,8 @@ import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.errors import InputError, suggestion
-from rootpval.inference.scan_findings import BANDS, BOUND, FAILED, ScanFindings, ScanSummary, grid, label
-from rootpval.inference.scan_merging import merge_scans
+from rootpval.inference.scans.findings import BANDS, BOUND, FAILED, ScanFindings, ScanSummary, grid, label
+from rootpval.inference.scans.merging import merge_scans
 from rootpval.results import report
 from rootpval.results.base import Answer
 from rootpval.results.report import Row, Section

@@ -3,7 +3,7 @@
 import math
 from typing import Any, ClassVar
 
-from rootpval.inference.sensitivity import SensitivitySummary
+from rootpval.inference.limits.sensitivity import SensitivitySummary
 from rootpval.results.account import BANDS, AccountedAnswer
 from rootpval.results.report import Row, Section, number, with_error
 

@@ -1,29 +1,22 @@
 """Compiled loops for the shapes that NumPy cannot make fast. Imported only when one is used."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
 from rootpval.arrays import Floats
 from rootpval.compiled import inlined, kernel
+from rootpval.model.vectorised import polynomial_near
 
 REACH = 7.0  # In sigmas. The 1e-12 of a line that lies further out on each side is dropped.
 LANES = 8
 
-
-def _approximate(function: Callable[[Floats], Floats], degree: int, domain: list[float]) -> Floats:
-    """A polynomial close to the function, highest power first."""
-    return np.array(Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef[::-1])
-
-
 # Calls to exp and erfc would stop the loops from vectorising. These are good to 1e-11 of the value.
-_ROOT_OF_HEIGHT = _approximate(
+_ROOT_OF_HEIGHT = polynomial_near(
     lambda square: np.exp(-square / 64) / (2 * math.pi) ** (1 / 64), 9, [0, REACH**2]
 )
-_TAIL_OVER_HEIGHT = _approximate(
+_TAIL_OVER_HEIGHT = polynomial_near(
     lambda t: math.sqrt(math.pi / 2) * special.erfcx((4 / t - 4) / math.sqrt(2)), 13, [4 / (4 + REACH), 1]
 )
 

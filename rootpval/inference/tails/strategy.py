@@ -9,10 +9,10 @@ import numpy as np
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_slow
-from rootpval.inference import guides, proposal
-from rootpval.inference.anchors import Anchors
-from rootpval.inference.estimate import Estimate, check, ladder_checks, weight_checks
 from rootpval.inference.options import Options
+from rootpval.inference.tails import guides, proposal
+from rootpval.inference.tails.anchors import Anchors
+from rootpval.inference.tails.estimate import Estimate, check, ladder_checks, weight_checks
 from rootpval.sampling.importance import Importance
 from rootpval.sampling.plain import Plain
 from rootpval.sampling.runner import Runner

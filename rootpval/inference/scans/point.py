@@ -11,14 +11,14 @@ from scipy import special
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_slow
-from rootpval.inference.estimate import Estimate
 from rootpval.inference.findings import Distribution, Findings, Spectra, Summary, ToyRows
 from rootpval.inference.merging import first_rows
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
 from rootpval.inference.run import conclude, make_trial
-from rootpval.inference.shared_null import Share, share_toys
-from rootpval.inference.strategy import estimate_tail
+from rootpval.inference.scans.shared_null import Share, share_toys
+from rootpval.inference.tails.estimate import Estimate
+from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import Y

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from rootpval.arrays import Flags, Floats
-from rootpval.inference.anchors import Anchors, divergence
+from rootpval.inference.tails.anchors import Anchors, divergence
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.importance import Components, Mixture, Thinning
 from rootpval.sampling.tally import LOG_WEIGHT, Y

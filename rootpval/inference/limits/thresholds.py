@@ -7,9 +7,9 @@ import numpy as np
 from scipy import special
 
 from rootpval.arrays import Floats
-from rootpval.inference.estimate import Estimate
 from rootpval.inference.findings import BOUND_CONFIDENCE
-from rootpval.inference.ledger import Ledger, finite, tails_of
+from rootpval.inference.limits.ledger import Ledger, finite, tails_of
+from rootpval.inference.tails.estimate import Estimate
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import LOG_WEIGHT, Y
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
-from rootpval.inference.estimate import Checks, Estimate
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
 from rootpval.inference.run import make_trial
-from rootpval.inference.strategy import estimate_tail
+from rootpval.inference.tails.estimate import Checks, Estimate
+from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.limits import MAX_STORED_TOYS, MAX_STORED_VALUES
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import Trial

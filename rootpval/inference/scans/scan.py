@@ -11,10 +11,9 @@ from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_slow
 from rootpval.inference.findings import Findings, significance
-from rootpval.inference.global_p import LEVEL_PRECISION, bound_keys, global_keys
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
-from rootpval.inference.scan_findings import (
+from rootpval.inference.scans.findings import (
     BANDS,
     ScanFindings,
     ScanSummary,
@@ -24,9 +23,10 @@ from rootpval.inference.scan_findings import (
     rows_per_point,
     warnings_of,
 )
-from rootpval.inference.scan_point import Outcome, Survey, Task, finish_point, own_estimate
-from rootpval.inference.shared_null import Share, group_by_null, share_toys
-from rootpval.inference.union import Level
+from rootpval.inference.scans.global_p import LEVEL_PRECISION, bound_keys, global_keys
+from rootpval.inference.scans.point import Outcome, Survey, Task, finish_point, own_estimate
+from rootpval.inference.scans.shared_null import Share, group_by_null, share_toys
+from rootpval.inference.scans.union import Level
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import Trial
 

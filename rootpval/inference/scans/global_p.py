@@ -10,11 +10,11 @@ import numpy as np
 
 from rootpval import limits
 from rootpval.arrays import Floats
-from rootpval.inference import guides, proposal
-from rootpval.inference.anchors import Anchors
 from rootpval.inference.findings import BOUND_CONFIDENCE, p_value_keys, significance
 from rootpval.inference.options import Options
-from rootpval.inference.union import Level, Union, measure_union
+from rootpval.inference.scans.union import Level, Union, measure_union
+from rootpval.inference.tails import guides, proposal
+from rootpval.inference.tails.anchors import Anchors
 from rootpval.model.cells import Cells, cut_into_cells
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.importance import Importance

@@ -92,7 +92,7 @@ class Estimate:
         (p, error), doubt = self.tally.probability(), self._doubt
         sound = self.tally.tail_toys and not self.failed_checks
         if sound and p > SMALLEST_P and doubt < p / 2:
-            return min(p, 1.0), math.hypot(error, doubt, self.scale_error * p), False
+            return (p if p < 1 - 1e-11 else 1.0), math.hypot(error, doubt, self.scale_error * p), False
         highest = max(p + _BOUND_SIGMAS * error, SMALLEST_P)
         bound = min(max(0 if sound else self._upper_bound(highest), highest) + doubt, 1.0)
         return bound, bound, True

@@ -10,7 +10,7 @@ from rootpval.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_confirmed, fit_fast
-from rootpval.inference.ledger import Ledger, finite, tails_of
+from rootpval.inference.limits.ledger import Ledger, finite, tails_of
 from rootpval.inference.problem import Problem
 from rootpval.model.cells import Cells, cut_into_cells
 from rootpval.model.ensemble import Ensemble

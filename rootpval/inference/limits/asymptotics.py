@@ -8,7 +8,7 @@ from scipy import special
 
 from rootpval.arrays import Floats
 from rootpval.fit.fitters import fit_fast
-from rootpval.inference.cls import MEDIAN, SIGMAS, q_tilde
+from rootpval.inference.limits.cls import MEDIAN, SIGMAS, q_tilde
 from rootpval.inference.problem import Problem
 from rootpval.model.likelihood import Likelihood
 from rootpval.solve import solve_increasing

@@ -10,11 +10,11 @@ from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.inference import edges as binning
-from rootpval.inference.climb import Climb, OutOfReachError, log_tails
-from rootpval.inference.estimate import Checks, Estimate, check, ladder_checks, weight_checks
 from rootpval.inference.findings import Findings, Summary
 from rootpval.inference.options import Options
 from rootpval.inference.run import SURVEY_SEED, SURVEY_TOYS, alternative_keys, null_keys, toy_rows
+from rootpval.inference.simulated.climb import Climb, OutOfReachError, log_tails
+from rootpval.inference.tails.estimate import Checks, Estimate, check, ladder_checks, weight_checks
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import draw, draw_until_precise
 from rootpval.sampling.simulated import Experiment, Simulated

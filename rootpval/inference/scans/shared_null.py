@@ -8,9 +8,9 @@ import numpy as np
 
 from rootpval import limits
 from rootpval.arrays import Floats
-from rootpval.inference import guides
-from rootpval.inference.estimate import Estimate, check
 from rootpval.inference.options import Options
+from rootpval.inference.tails import guides
+from rootpval.inference.tails.estimate import Estimate, check
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import AUDIT_LIMIT, Trial

@@ -8,7 +8,6 @@ import numpy as np
 
 from rootpval.errors import InputError
 from rootpval.inference.findings import Findings, p_value_keys, significance
-from rootpval.inference.global_p import bound_keys
 from rootpval.inference.merging import (
     MIXED,
     average,
@@ -17,7 +16,7 @@ from rootpval.inference.merging import (
     first_rows,
     merge_findings,
 )
-from rootpval.inference.scan_findings import (
+from rootpval.inference.scans.findings import (
     ScanFindings,
     ScanSummary,
     grid,
@@ -26,6 +25,7 @@ from rootpval.inference.scan_findings import (
     rows_per_point,
     warnings_of,
 )
+from rootpval.inference.scans.global_p import bound_keys
 
 _SHARED = {"analysis": "analyses", "inputs": "input files", "axes": "grids", "confidence_level": "levels"}
 

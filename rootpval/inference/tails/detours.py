@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rootpval.inference.anchors import Anchors, Linearise, settle
+from rootpval.inference.tails.anchors import Anchors, Linearise, settle
 from rootpval.model.ensemble import Ensemble
 
 _DIAGONAL_PROBES = 200

@@ -11,10 +11,10 @@ from scipy import optimize
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit import geometry
-from rootpval.inference.cls import MEDIAN, OBSERVED, SIGMAS, Point, measure
-from rootpval.inference.crossing import Crossing, Hunt, Readings
-from rootpval.inference.ledger import Account, Ledger
-from rootpval.inference.limit_asymptotics import asymptotic_limits
+from rootpval.inference.limits.asymptotics import asymptotic_limits
+from rootpval.inference.limits.cls import MEDIAN, OBSERVED, SIGMAS, Point, measure
+from rootpval.inference.limits.crossing import Crossing, Hunt, Readings
+from rootpval.inference.limits.ledger import Account, Ledger
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
 from rootpval.sampling.runner import Runner

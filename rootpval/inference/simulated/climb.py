@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rootpval.arrays import Floats, Integers
-from rootpval.inference.directions import Directions, Probed, probe
+from rootpval.inference.simulated.directions import Directions, Probed, probe
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.simulated import Experiment, Ladder, Points, posterior
 

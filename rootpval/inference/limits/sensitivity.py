@@ -11,10 +11,8 @@ from rootpval.arrays import Floats
 from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import significance
 from rootpval.inference.fit_report import asymptotic_keys
-from rootpval.inference.ledger import Account, Ledger
-from rootpval.inference.options import Options
-from rootpval.inference.problem import Problem, Question
-from rootpval.inference.thresholds import (
+from rootpval.inference.limits.ledger import Account, Ledger
+from rootpval.inference.limits.thresholds import (
     DEVIATES,
     Tail,
     Threshold,
@@ -22,6 +20,8 @@ from rootpval.inference.thresholds import (
     measure_tail,
     tail_of_sample,
 )
+from rootpval.inference.options import Options
+from rootpval.inference.problem import Problem, Question
 from rootpval.model.cells import Cells
 from rootpval.sampling.runner import Runner
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio

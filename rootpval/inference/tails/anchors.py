@@ -102,8 +102,7 @@ def settle(
     with np.errstate(all="ignore"):
         for iteration in range(30 if len(ensemble.priors) else 10):
             old = Anchors.of(ensemble, tilts[active], shifts[active])
-            asimov = ensemble.experiments(np.where(old.means > 1e-100, old.means, 0), None, old.shifts)
-            by_counts, by_scores, rise, reached[active] = linearise(asimov, origins[active])
+            by_counts, by_scores, rise, reached[active] = linearise(_asimov(ensemble, old), origins[active])
             new_tilts, new_shifts, strengths[active] = _step(
                 ensemble, old, by_counts, by_scores, rise, strengths[active], floors[active]
             )
@@ -124,7 +123,16 @@ def settle(
             tilts[active[usable]], shifts[active[usable]] = new.tilts[usable], new.shifts[usable]
             if not (active := active[usable & (distance > _SETTLED * share[:, 0])]).size:
                 break
+        else:
+            # These were still on the move, so where they were before says nothing.
+            reached[active] = linearise(
+                _asimov(ensemble, Anchors.of(ensemble, tilts[active], shifts[active])), origins[active]
+            )[3]
         return Anchors.of(ensemble, tilts, shifts, reached)
+
+
+def _asimov(ensemble: Ensemble, anchors: Anchors) -> Experiments:
+    return ensemble.experiments(np.where(anchors.means > 1e-100, anchors.means, 0), None, anchors.shifts)
 
 
 def _step(
@@ -153,7 +161,14 @@ def _step(
     stiffness = np.maximum((by_normals * direction).sum(axis=1), 0)
 
     def tilts(strengths: Floats) -> Floats:
-        return np.asarray(np.clip(strengths[:, None] * by_counts, lowest, _STEEPEST_TILT))
+        wanted = np.minimum(strengths[:, None] * by_counts, _STEEPEST_TILT)
+        for where, events in ensemble.totals * 2:
+            # Scaling to a fixed total afterwards would take the spared bins below their floors.
+            held, base = wanted[:, where] < lowest[:, where], old.base[:, where]
+            means = base * np.exp(np.maximum(wanted[:, where], lowest[:, where]))
+            room = np.maximum(events - (means * held).sum(axis=1), 0.1)
+            wanted[:, where] -= np.log((means * ~held).sum(axis=1) / room + 1e-300)[:, None]
+        return np.asarray(np.clip(wanted, lowest, _STEEPEST_TILT))
 
     def gain(strengths: Floats) -> Floats:
         counted: Floats = (by_counts * (ensemble.tilted(old.base, tilts(strengths)) - old.base)).sum(axis=1)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,8 @@ from rootpval.fit.cover import cover
 from rootpval.fit.newton import fit_newton
 from rootpval.fit.paths import Path
 from rootpval.fit.search import Search
-from rootpval.inference.anchors import Anchors, log_ratio, settle
-from rootpval.inference.detours import with_detours
+from rootpval.inference.tails.anchors import Anchors, log_ratio, settle
+from rootpval.inference.tails.detours import with_detours
 from rootpval.model.ensemble import Ensemble
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
@@ -136,9 +137,20 @@ class _RatioGradient:
             rise = np.where(
                 (root < self.root) & self._fits_strength, 2 * root * (self.root - root), self.root**2 - q
             )
-            return by_counts, 2 * (scores(best.theta) - scores(null.theta)), rise, root > self.root - 0.5
+            return (
+                by_counts,
+                2 * (scores(best.theta) - scores(null.theta)),
+                rise,
+                np.abs(root - self.root) < 0.5,
+            )
 
-        anchors = settle(ensemble, linearise, at_points(ensemble, starts).tilts)
+        first = at_points(ensemble, starts)
+        anchors = settle(ensemble, linearise, first.tilts)
+        # Where the search went astray, its start still points the right way.
+        lost = ~anchors.reached
+        anchors = Anchors.joined([anchors, replace(first, reached=~lost)]).take(
+            np.arange(len(lost)) + lost * len(lost)
+        )
         return with_detours(ensemble, linearise, anchors) if detours else anchors
 
 
@@ -196,7 +208,7 @@ class _Face(_Family):
         """Per origin, the bounds drawn in to just short of where a parameter alone takes a rate to zero."""
         statistic, far = self.statistic, 3 * self.gradient.root
         walls = low, high = tuple(np.tile(end, (len(origins), 1)) for end in statistic.bounds)
-        for column in statistic.strengths:
+        for column in statistic.strengths.tolist():
             for side in statistic.sides(column):
                 rays = np.tile(side * np.eye(1, origins.shape[1], column), (len(origins), 1))
                 ends = geometry.at_distance(self.twin, origins, rays, statistic.bounds, far)

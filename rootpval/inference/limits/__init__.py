@@ -1,0 +1,1 @@
+"""Questions whose answer is a value to be searched for: limits, and thresholds."""

@@ -1,0 +1,1 @@
+"""One test per point of a grid, and the global p-value."""

@@ -1,0 +1,1 @@
+"""Choosing a sampler, building its proposal, and checking its estimate."""
