@@ -21,7 +21,7 @@ def pulls(shape, distribution, edges, events):
 @pytest.mark.parametrize("distribution", [FALLING, stats.uniform(100, 60), stats.truncnorm(-1, 2, 120, 20)])
 def test_no_bias_at_the_edges(distribution):
     rng, repeats = np.random.default_rng(1), 20
-    shapes = [Smooth.from_events(distribution.rvs(5000, rng), None, WINDOW) for _ in range(repeats)]
+    shapes = [Smooth(distribution.rvs(5000, rng), None, WINDOW) for _ in range(repeats)]
     ratios = np.array([shape.density(ENDS, {})[0] for shape in shapes]) / (5000 * distribution.pdf(ENDS))
     spread = ratios.std(axis=0, ddof=1)
     assert (spread < 0.2).all()
@@ -41,7 +41,7 @@ def test_no_bias_at_the_edges(distribution):
 )
 def test_at_least_as_good_as_a_histogram(distribution, window):
     x = distribution.rvs(size=50_000, random_state=np.random.default_rng(2))
-    shape = Smooth.from_events(x, None, window)
+    shape = Smooth(x, None, window)
     edges = distribution.ppf(np.linspace(*np.clip(distribution.cdf(window), 1e-4, 1 - 1e-4), 41))
     assert np.sum(pulls(shape, distribution, edges, len(x)) ** 2) < stats.chi2.isf(1e-3, 40)
     assert integrals(shape, window, {})[0] == pytest.approx(np.sum((x >= window[0]) & (x < window[1])))
@@ -51,7 +51,7 @@ def test_at_least_as_good_as_a_histogram(distribution, window):
 
 def test_noise_rarely_becomes_a_bump():
     rng, x = np.random.default_rng(7), np.linspace(*WINDOW, 1201)[None]
-    shapes = [Smooth.from_events(FALLING.rvs(5000, rng), None, WINDOW) for _ in range(60)]
+    shapes = [Smooth(FALLING.rvs(5000, rng), None, WINDOW) for _ in range(60)]
     worst = np.array([np.abs(shape.density(x, {}) / (5000 * FALLING.pdf(x)) - 1).max() for shape in shapes])
     assert np.sum(worst > 0.5) <= stats.binom.isf(1e-3, len(shapes), 0.02)
 
@@ -60,7 +60,7 @@ def test_small_peak_on_a_background_survives():
     rng = np.random.default_rng(3)
     x = np.append(FALLING.rvs(50_000, rng), rng.normal(130, 1, 1500))
     expected = 50_000 * np.diff(FALLING.cdf([128, 132])) + 1500 * 0.9545
-    found = integrals(Smooth.from_events(x, None, WINDOW), [128, 132], {})
+    found = integrals(Smooth(x, None, WINDOW), [128, 132], {})
     assert abs(found - expected) < 4 * np.sqrt(expected)
 
 
@@ -68,22 +68,15 @@ def test_weights_that_span_decades_and_change_sign():
     rng = np.random.default_rng(4)
     x = rng.uniform(*WINDOW, 100_000)
     weights = np.exp(-0.3 * (x - 100)) * rng.choice([1, -1], len(x), p=[0.8, 0.2])
-    shape, edges = Smooth.from_events(x, weights, WINDOW), np.linspace(*WINDOW, 11)
+    shape, edges = Smooth(x, weights, WINDOW), np.linspace(*WINDOW, 11)
     expected = -np.diff(np.exp(-0.3 * (edges - 100))) / 0.3 * 0.6 * len(x) / 60
     errors = np.sqrt(np.histogram(x, 10, WINDOW, weights=weights**2)[0])
     assert (np.abs(integrals(shape, edges, {}) - expected) < 4 * errors).all()
     assert integrals(shape, WINDOW, {})[0] == pytest.approx(weights.sum())
 
 
-def test_exact_histogram_gives_back_its_density():
-    edges, distribution = np.linspace(*WINDOW, 31), stats.norm(120, 15)
-    shape = Smooth.from_histogram(edges, 77.7 * np.diff(distribution.cdf(edges)))
-    x = np.linspace(*WINDOW, 200)[None]
-    np.testing.assert_allclose(shape.density(x, {}), 77.7 * distribution.pdf(x), rtol=0.01)
-
-
 def test_bins_are_integrals_of_the_density_and_survive_pickling():
-    shape = Smooth.from_events(np.random.default_rng(5).normal(125, 6, 3000), None, WINDOW)
+    shape = Smooth(np.random.default_rng(5).normal(125, 6, 3000), None, WINDOW)
     edges = np.linspace(*WINDOW, 7)
     expected = quadrature(lambda x: shape.density(np.array([[x]]), {})[0, 0], edges, shape.breaks)
     np.testing.assert_allclose(integrals(pickle.loads(pickle.dumps(shape)), edges, {}), expected, rtol=1e-7)
@@ -91,8 +84,8 @@ def test_bins_are_integrals_of_the_density_and_survive_pickling():
 
 def test_variation_differs_by_the_reweighting_and_not_by_noise():
     x = np.random.default_rng(6).normal(125, 8, 20_000)
-    nominal = Smooth.from_events(x, None, WINDOW)
-    varied = Smooth.from_events(x, np.exp(0.002 * (x - 125)), WINDOW, like=nominal)
+    nominal = Smooth(x, None, WINDOW)
+    varied = Smooth(x, np.exp(0.002 * (x - 125)), WINDOW, like=nominal)
     points = np.linspace(105, 145, 50)[None]
     ratio = varied.density(points, {}) / nominal.density(points, {})
     np.testing.assert_allclose(ratio, np.exp(0.002 * (points - 125)), rtol=0.003)
@@ -110,17 +103,11 @@ def test_variation_differs_by_the_reweighting_and_not_by_noise():
     ],
 )
 def test_few_or_repeated_events(x):
-    shape = Smooth.from_events(np.array(x), None, WINDOW)
+    shape = Smooth(np.array(x), None, WINDOW)
     assert integrals(shape, np.linspace(*WINDOW, 601), {}).sum() == pytest.approx(len(x), rel=1e-5)
-
-
-@pytest.mark.parametrize("counts", [[7], [7, 0], [0, 5, 0], [9, -1, 4, 0, 1]])
-def test_few_bins(counts):
-    shape = Smooth.from_histogram(np.linspace(*WINDOW, len(counts) + 1), np.array(counts))
-    assert integrals(shape, np.linspace(*WINDOW, 61), {}).sum() == pytest.approx(sum(counts), rel=1e-5)
 
 
 @pytest.mark.parametrize(("x", "weights"), [([], []), ([90], [1]), ([120, 130], [1, -2]), ([120], [np.nan])])
 def test_nothing_to_smooth(x, weights):
     with pytest.raises(InputError, match="positive sum of weights"):
-        Smooth.from_events(np.array(x), np.array(weights), WINDOW)
+        Smooth(np.array(x), np.array(weights), WINDOW)

@@ -22,7 +22,7 @@ def _tabulated(
     if spectrum.values is None:
         return shapes.Histogram(inputs.edges, spectrum.counts)
     like = nominal if isinstance(nominal, shapes.Smooth) else None
-    return shapes.Smooth.from_events(spectrum.values, spectrum.weights, inputs.window, like=like)
+    return shapes.Smooth(spectrum.values, spectrum.weights, inputs.window, like=like)
 
 
 def _mirrored(nominal: Spectrum, varied: Spectrum) -> Spectrum:

@@ -1,6 +1,6 @@
-"""A smooth density from simulated events or from a histogram."""
+"""A smooth density from simulated events."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,23 +13,25 @@ if TYPE_CHECKING:
 
 _QUANTILE_CELLS = 1000
 _EVEN_CELLS = 200
-_MAX_CELLS = 4000
-_EXACT_EVENTS = 1e6
 
 
 class Smooth(Shape):
     """A positive density whose logarithm is an adaptive spline, with the sum of weights as its integral.
 
-    Build one with `from_events` or `from_histogram`. Give a varied template the nominal one as `like`: it
-    then uses the same knots unless they clearly cannot describe it, so the difference is not noise.
+    Of the events `x`, those in the window count. Weights may be negative. Give a varied template the nominal
+    one as `like`: it then uses the same knots unless they clearly cannot describe it, so the difference is
+    not noise.
     """
 
     normalised = True
     _spline: "LogSpline"
 
-    def __init__(self, edges: Floats, sums: Floats, variances: Floats, like: "Smooth | None" = None) -> None:
+    def __init__(
+        self, x: Floats, weights: Floats | None, window: Window, *, like: "Smooth | None" = None
+    ) -> None:
         from rootpval.model.shapes.logspline import fit_log_spline
 
+        edges, sums, variances = _binned(x, weights, window)
         total = float(np.sum(sums))
         if not (0 < total < np.inf and np.isfinite(variances).all()):
             raise InputError(f"A smooth density needs a positive sum of weights in the range, not {total:g}.")
@@ -42,40 +44,25 @@ class Smooth(Shape):
         self._scale = 1.0
         self._scale = total / float(self.integrator(edges[[0, -1]], {})({})[0, 0])
 
-    @classmethod
-    def from_events(
-        cls, x: Floats, weights: Floats | None, window: Window, *, like: "Smooth | None" = None
-    ) -> Self:
-        """From events, of which those in the window count. Weights may be negative."""
-        x = np.asarray(x, float)
-        weights = np.ones_like(x) if weights is None else np.asarray(weights, float)
-        inside = (x >= window[0]) & (x < window[1]) & (weights != 0)
-        x, weights = x[inside], weights[inside]
-        edges = _cell_edges(np.unique(x), window)
-        cells = np.searchsorted(edges[1:-1], x, side="right")
-        sums, variances = (
-            np.bincount(cells, terms, len(edges) - 1).astype(float) for terms in (weights, weights**2)
-        )
-        return cls(edges, sums, variances, like)
-
-    @classmethod
-    def from_histogram(
-        cls, edges: Floats, counts: Floats, variances: Floats | None = None, *, like: "Smooth | None" = None
-    ) -> Self:
-        """From bins. Without `variances`, whole numbers have Poisson errors and others almost none."""
-        edges, counts = np.asarray(edges, float), np.asarray(counts, float)
-        if variances is None or not np.any(variances):
-            whole = (counts == np.round(counts)).all()
-            variances = np.abs(counts) if whole else counts**2 * (len(counts) / _EXACT_EVENTS) / 10
-        starts = np.arange(0, len(counts), -(-len(counts) // _MAX_CELLS))
-        sums, variances = np.add.reduceat(counts, starts), np.add.reduceat(variances, starts)
-        return cls(np.append(edges[starts], edges[-1]), sums, variances, like)
-
     def density(self, x: Floats, values: Values) -> Any:
         if not self._logarithmic:
             return np.exp(self._spline(x)) * self._scale
         u = np.log(x)
         return np.exp(self._spline(u) - u) * self._scale
+
+
+def _binned(x: Floats, weights: Floats | None, window: Window) -> tuple[Floats, Floats, Floats]:
+    """The edges of fine cells, and each cell's sums of weights and of their squares."""
+    x = np.asarray(x, float)
+    weights = np.ones_like(x) if weights is None else np.asarray(weights, float)
+    inside = (x >= window[0]) & (x < window[1]) & (weights != 0)
+    x, weights = x[inside], weights[inside]
+    edges = _cell_edges(np.unique(x), window)
+    cells = np.searchsorted(edges[1:-1], x, side="right")
+    sums, variances = (
+        np.bincount(cells, terms, len(edges) - 1).astype(float) for terms in (weights, weights**2)
+    )
+    return edges, sums, variances
 
 
 def _cell_edges(points: Floats, window: Window) -> Floats:
