@@ -13,8 +13,8 @@ from rootpval.description import Parameter, Toys, validated
 from rootpval.description.base import BadKeyError, Count, NonNegative, Number, Table, at
 from rootpval.errors import InputError
 from rootpval.inference.simulated.run import SimulatedTest, run_simulated
-from rootpval.io.build import _checked
-from rootpval.io.channels import constraint_of
+from rootpval.io.build import check_hypothesis
+from rootpval.io.channels import model_parameters
 from rootpval.io.output import check_output
 from rootpval.io.record import as_plain_data
 from rootpval.model import parts
@@ -116,13 +116,8 @@ class Simulation:
 
     def _experiment(self, key: str, hypothesis: Mapping[str, float]) -> Experiment:
         settings = self._settings
-        parameters = {
-            name: parts.Parameter(name, given.start, *given.bounds, given.fixed, constraint_of(given))
-            for name, given in settings.parameters.items()
-        }
-        for name, value in hypothesis.items():
-            with at(key, name):
-                _checked(name, [value], parameters)
+        parameters = model_parameters(settings.parameters)
+        check_hypothesis(hypothesis, parameters, key)
         theta = np.array([hypothesis.get(name, p.value) for name, p in parameters.items()], dtype=float)
         held = {*hypothesis, *(name for name, p in parameters.items() if p.fixed)}
         return Experiment(

@@ -167,7 +167,9 @@ def test_likelihood_of_every_modifier(tmp_path, spec):
 
 def test_a_misspelt_parameter_of_interest(tmp_path, spec):
     spec["measurements"][0]["config"]["poi"] = "MU"
-    assert re.search(r"interest 'MU'.*name one of .*'mu'", imported(tmp_path, spec).refusal)
+    assert re.search(r"interest 'MU'.*Did you mean 'mu'", imported(tmp_path, spec).refusal)
+    spec["measurements"][0]["config"]["poi"] = "mu_S"
+    assert re.search(r"nothing to test. Add a signal.*name one of .*'mu'", imported(tmp_path, spec).refusal)
     assert imported(tmp_path, spec, tables={"test": {"null": {"mu": 0}}}).refusal is None
 
 

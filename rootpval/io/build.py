@@ -9,7 +9,7 @@ from typing import Any
 from rootpval.arrays import Floats
 from rootpval.description import Description
 from rootpval.description.base import at
-from rootpval.errors import InputError, suggestion
+from rootpval.errors import InputError, nearest, suggestion
 from rootpval.io.channels import define, names_used
 from rootpval.io.reader import Reader
 from rootpval.io.record import record
@@ -56,13 +56,20 @@ def _checked(name: str, values: Iterable[float], parameters: Mapping[str, Parame
     return parameter
 
 
+def check_hypothesis(
+    hypothesis: Mapping[str, float], parameters: Mapping[str, Parameter], *path: str
+) -> None:
+    """Refuse unknown names, and values outside their ranges. `path` leads to the hypothesis."""
+    for name, value in hypothesis.items():
+        with at(*path, name):
+            _checked(name, [value], parameters)
+
+
 def _check_test(description: Description, null: Mapping[str, float], definition: Definition) -> None:
     parameters = {parameter.name: parameter for parameter in definition.parameters}
     hypotheses = {"null": null, "alternative": description.test.alternative or {}}
     for key, hypothesis in hypotheses.items():
-        for name, value in hypothesis.items():
-            with at("test", key, name):
-                _checked(name, [value], parameters)
+        check_hypothesis(hypothesis, parameters, "test", key)
     for name, values in description.axes.items():
         with at("scan", name):
             fixed = _checked(name, values, parameters).fixed
@@ -79,6 +86,15 @@ def _refusal(tested: Iterable[str], definition: Definition) -> str | None:
         if name not in used:
             return f"No sample has the parameter of interest {name!r}, so there is nothing to test."
     return None
+
+
+def _advice_without_signal(interest: str, definition: Definition) -> str:
+    free = [p.name for p in definition.parameters if p.constraint is None and not p.fixed]
+    advice = "Add a signal to the workspace with `patch`"
+    # A looser match would offer a background's `mu_Z` for the absent `mu_SIG`.
+    if close := nearest(interest, free, likeness=0.8):
+        return f"Did you mean {close!r}? Name it in `test.null`. {advice} if you did not."
+    return advice + (f", or name one of {reprlib.repr(free)} in `test.null`." if free else ".")
 
 
 def build(description: Description, folder: Path) -> Setup:
@@ -102,9 +118,7 @@ def build(description: Description, folder: Path) -> Setup:
     if workspace is not None and imported.interest not in (p.name for p in definition.parameters):
         null.pop(imported.interest, None)
         if refusal is not None:
-            free = [p.name for p in definition.parameters if p.constraint is None and not p.fixed]
-            refusal += " Add a signal to the workspace with `patch`"
-            refusal += f", or name one of {reprlib.repr(free)} in `test.null`." if free else "."
+            refusal += " " + _advice_without_signal(imported.interest, definition)
     _check_test(description, null, definition)
     return Setup(
         definition, data, null, alternative, refusal, fingerprints, frozenset(paths), record(description)

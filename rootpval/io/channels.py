@@ -35,7 +35,7 @@ def names_used(sample: parts.Sample) -> set[str]:
     )
 
 
-def constraint_of(parameter: Parameter) -> parts.Constraint | None:
+def _constraint_of(parameter: Parameter) -> parts.Constraint | None:
     if parameter.normal is not None:
         return parts.Normal(parameter.start, parameter.normal)
     if parameter.lognormal is not None:
@@ -47,14 +47,18 @@ def constraint_of(parameter: Parameter) -> parts.Constraint | None:
     return parts.Uniform() if parameter.uniform else None
 
 
+def model_parameters(declared: Mapping[str, Parameter]) -> dict[str, parts.Parameter]:
+    return {
+        name: parts.Parameter(name, given.start, *given.bounds, given.fixed, _constraint_of(given))
+        for name, given in declared.items()
+    }
+
+
 def _parameters(
     description: Description, channels: list[ChannelInputs], correlated: set[str]
 ) -> dict[str, parts.Parameter]:
     """The declared parameters, then those that only systematics name."""
-    parameters = {
-        name: parts.Parameter(name, given.start, *given.bounds, given.fixed, constraint_of(given))
-        for name, given in description.parameters.items()
-    }
+    parameters = model_parameters(description.parameters)
     for sample in (sample for inputs in channels for sample in inputs.samples.values()):
         for name in (*(systematic.parameter for systematic in sample.norm_systematics), *sample.variations):
             parameter = parameters.get(name, parts.Parameter(name, 0.0))

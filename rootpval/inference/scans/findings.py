@@ -11,6 +11,7 @@ import numpy as np
 
 from rootpval.arrays import Floats
 from rootpval.inference.findings import Findings
+from rootpval.limits import MAX_STORED_TOYS
 
 # Keys of the points' summaries that are gathered into maps. Each has a key NAME_error too.
 MEASURED = ("p", "z", "p_alternative", "cls")
@@ -111,7 +112,7 @@ def grid(axes: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
 
 def rows_per_point(points: int) -> int:
     """How many toys each point keeps as rows."""
-    return min(_STORED_ROWS // points, 200_000)
+    return min(_STORED_ROWS // points, MAX_STORED_TOYS)
 
 
 def is_logarithmic(values: Sequence[float]) -> bool:
