@@ -141,7 +141,7 @@ def test_bad_input_gives_status_2(cli, line, cause):
 
 @pytest.mark.parametrize(
     ("line", "module", "extra"),
-    [("plot r.root", "mplhep", "[plot]"), ("run a.toml --scheduler 127.0.0.1:1", "distributed", "[dask]")],
+    [("plot r.root", "mplhep", "`plot`"), ("run a.toml --scheduler 127.0.0.1:1", "distributed", "`dask`")],
 )
 def test_a_missing_extra_is_named(cli, monkeypatch, line, module, extra):
     monkeypatch.setitem(sys.modules, module, None)

@@ -10,7 +10,7 @@ import pytest
 from known_findings import changed, counting, discovery
 from scipy import stats
 
-from rootpval import clockwork
+from rootpval import Analysis, clockwork, read_result
 from rootpval.inference.findings import Spectra
 from rootpval.plots import plot_result
 from rootpval.plots.spectra import pulls
@@ -56,6 +56,19 @@ def test_power_spectrum_peaks_at_the_ripple():
     assert power == pytest.approx((400 * 0.8 / 2) ** 2 / (2 * np.pi), rel=0.02)
 
 
+def test_the_figure_shows_the_observed_power_when_the_fit_moves_a_prior(tmp_path):
+    background = {"expected": "n", "shape": "exponential", "slope": "slope"}
+    channel = {"range": [0, 40], "data": {"counts": [60, 40] * 20}, "samples": {"b": background}}
+    Analysis(
+        parameters={"n": {"value": 2000}, "slope": {"value": 0.02, "normal": 0.02}},
+        channels={"ee": channel},
+        test={"statistic": {"name": "power_spectrum", "period": 30}},
+    ).run(toys=100, method="plain", seed=1, output=tmp_path / "result.root")
+    result = read_result(tmp_path / "result.root")
+    _, power = labelled(plot_result(result)["power_spectrum"], "Tested").get_xydata()[0]
+    assert power == pytest.approx(result.observed, rel=1e-9)
+
+
 def test_period_comes_from_the_parameters_and_the_point():
     stated = {"parameters": {"k": {"value": 500.0}, "m5": {"value": 1.0}}}
     findings = changed(rippled("power_spectrum"), analysis=stated, point={"m5": 4000.0})
@@ -67,6 +80,17 @@ def test_scalogram_peaks_at_the_ripple():
     mesh = plot_result(Result(rippled("wavelet")))["scalogram"].axes[0].collections[0]
     row = mesh.get_array()[:, 200].argmax()
     assert mesh.get_coordinates()[row : row + 2, 0, 1].mean() == pytest.approx(10, rel=0.06)
+
+
+@pytest.mark.parametrize("with_options", [False, True])
+def test_a_users_function_is_not_taken_for_the_built_in_of_its_name(with_options):
+    def power_spectrum(counts):
+        return counts.sum(axis=1)
+
+    channel = {"data": {"counts": [4, 7, 5]}, "samples": {"b": {"template": {"counts": [5, 5, 5]}}}}
+    test = {"statistic": {"name": power_spectrum} if with_options else power_spectrum}
+    result = Analysis(channels={"ee": channel}, test=test).run(toys=100, method="plain", seed=1)
+    assert list(plot_result(result)) == ["spectrum_ee", "distribution", "tail"]
 
 
 def bad_markup():
@@ -103,4 +127,4 @@ import rootpval.plots
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "[]\n"
-    assert "rootpval[plot]" in done.stderr
+    assert "extra `plot`, and mplhep is missing" in done.stderr

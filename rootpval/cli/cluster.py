@@ -19,7 +19,7 @@ def connected(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ModuleNotFoundError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'rootpval[dask]'") from None
+        raise InputError("--scheduler needs the extra `dask`: pip install 'dask[distributed]'") from None
     # The client would log a traceback for a lost scheduler, which the command reports in one line.
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

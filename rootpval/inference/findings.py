@@ -38,12 +38,19 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Spectra:
-    """Events per bin in one channel. An unbinned channel gets even bins for display."""
+    """Events per bin in one channel. An unbinned channel gets even bins for display.
+
+    Attributes
+    ----------
+    nominal
+        What a statistic without a fit compares the counts with, if the fit to the data moved `null` from it.
+    """
 
     edges: Floats
     null: Floats
     data: Floats | None = None
     best_fit: Floats | None = None
+    nominal: Floats | None = None
 
 
 @dataclass(frozen=True)

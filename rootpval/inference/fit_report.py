@@ -56,7 +56,11 @@ def spectra(problem: Problem) -> dict[str, Spectra]:
         if counts is not None and channel.name not in model.bins:
             counts = np.histogram(counts, channel.edges)[0].astype(float)
         null, fitted = rates[:, shown.bins[channel.name]]
-        result[channel.name] = Spectra(channel.edges, null, counts, None if best is None else fitted)
+        nominal = None
+        if channel.name in model.bins and not problem.statistic.likelihoods:
+            compared = problem.context.null[channel.name]
+            nominal = None if np.allclose(compared, null, rtol=1e-9, atol=0) else np.array(compared)
+        result[channel.name] = Spectra(channel.edges, null, counts, None if best is None else fitted, nominal)
     return {channel.name: result[channel.name] for channel in model.definition.channels}
 
 

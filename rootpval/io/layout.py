@@ -13,7 +13,7 @@ RUN = "run"
 
 # Each distribution, and the histogram of its tail.
 TAILS = {"y_null": "tail", "y_alternative": "tail_alternative", "y_null_fixed": "tail_null_fixed"}
-SPECTRA = ("data", "null", "best_fit")
+SPECTRA = ("data", "null", "best_fit", "nominal")
 ROW_BRANCHES = ("statistic", "log_weight", "status")
 
 Place = list[str | int]

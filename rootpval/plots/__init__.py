@@ -5,7 +5,8 @@ try:
     import mplhep  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        f"Figures need {error.name}. Install it with: pip install 'rootpval[plot]'", name=error.name
+        f"Figures need the extra `plot`, and {error.name} is missing: pip install matplotlib mplhep",
+        name=error.name,
     ) from error
 
 import importlib

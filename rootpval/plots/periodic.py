@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from rootpval.arrays import Floats
 from rootpval.inference.findings import Findings
@@ -20,7 +20,7 @@ def periodic_figures(findings: Findings) -> dict[str, Figure]:
     summary = findings.summary
     data = {name: spectra.data for name, spectra in findings.channels.items() if spectra.data is not None}
     channel = summary.statistic_options.get("channel") or next(iter(findings.channels), None)
-    if channel not in data:
+    if channel not in data or _is_users_function(findings):
         return {}
     if summary.statistic == "power_spectrum":
         statistic = PowerSpectrum(_context(findings), **summary.statistic_options)
@@ -32,6 +32,12 @@ def periodic_figures(findings: Findings) -> dict[str, Figure]:
     return {}
 
 
+def _is_users_function(findings: Findings) -> bool:
+    """It may have the name of a built-in statistic, but is recorded as a callable."""
+    stated = findings.summary.analysis.get("test", {}).get("statistic")
+    return isinstance(stated, dict) and not isinstance(stated.get("name"), str)
+
+
 def _context(findings: Findings) -> Context:
     """The setting of the statistic, as far as a result records it."""
     summary, channels = findings.summary, findings.channels
@@ -41,7 +47,7 @@ def _context(findings: Findings) -> Context:
     return Context(
         edges={name: spectra.edges for name, spectra in channels.items()},
         binned=dict.fromkeys(channels, True),
-        null={name: spectra.null for name, spectra in channels.items()},
+        null={name: s.null if s.nominal is None else s.nominal for name, s in channels.items()},
         alternative=None,
         point=summary.point,
         parameters=values | summary.point | (test.get("alternative") or test.get("null", {})),
@@ -63,6 +69,10 @@ def plot_power_spectrum(statistic: PowerSpectrum, data: Mapping[str, Floats], ti
         axes.set(xlim=(periods[0], periods[-1]), ylim=(0, None), xlabel="Period T", ylabel="Power P(T)")
         if periods[-1] >= 10 * periods[0]:
             axes.set_xscale("log")
+            if periods[-1] < 1000 * periods[0]:
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axes.xaxis.set_major_formatter("{x:g}")
+                axes.xaxis.set_minor_formatter(NullFormatter())
         style.set_title(axes, title)
         style.add_legend(axes)
     return figure
