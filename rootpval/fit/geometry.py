@@ -97,9 +97,7 @@ def along(
     def points(radii: Floats) -> Floats:
         return np.clip(origins + radii[:, None] * directions, *bounds)
 
-    return points(
-        solve_increasing(lambda r: measure(points(r)), target, np.minimum(most / 16, 1), most, rtol)
-    )
+    return points(solve_increasing(lambda r: measure(points(r)), target, np.minimum(most / 8, 1), most, rtol))
 
 
 def at_distance(model: Model, origins: Floats, directions: Floats, bounds: Bounds, distance: float) -> Floats:

@@ -67,5 +67,6 @@ def awkward_path(model: Model, theta: Floats, column: int, side: float, bounds: 
     if not bent and 0.07 < changes[0] / max(changes[1], 1e-300) < 0.14:
         return None
     spacings = np.minimum(min(0.6, 0.15 * distances.max()) + 0.1 * distances, 1.5 * distances + 0.02)
+    spacings = np.where((distances > _NEAR) & (not bent), 2 * distances, spacings)
     marks = np.floor(np.append(0, np.cumsum(steps / spacings[1:])))
     return Path(column, values[np.union1d(np.unique(marks, return_index=True)[1], [len(values) - 1])], bent)

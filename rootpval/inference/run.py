@@ -35,6 +35,7 @@ SURVEY_TOYS = 200
 SURVEY_SEED = 1007_1727
 _MOST_ALTERNATIVE_TOYS = 100_000
 _FIXED_TOYS = 5000
+_DECISIVE_CLS = 0.003
 
 
 def run_test(problem: Problem, options: Options, runner: Runner) -> Findings:
@@ -67,7 +68,14 @@ def conclude(
     fixed = None
     if alternative is not None:
         others.append(alternative)
-        keys |= alternative_keys(null, alternative, keys["warnings"]) if keys.get("p") else {}
+        if keys.get("p"):
+            background = _short_of(null, trial, options, runner.branch(4), others)
+            # Far beyond exclusion a bound on CLs will do, and plain toys give one.
+            short = alternative.other_side()
+            if sum(short) > _DECISIVE_CLS * background[0] > 0:
+                signal = replace(trial, ensemble=problem.ensemble(alternative=True))
+                short = _short_of(alternative, signal, options, runner.branch(5), others)
+            keys |= alternative_keys(background, short, keys["warnings"])
     if len(trial.ensemble.priors):
         narrow = replace(trial, ensemble=problem.at_nominal(), toys_per_draw=1)
         toys = max(min(_FIXED_TOYS, null.tally.evaluations // 4), 2)
@@ -170,7 +178,7 @@ def null_keys(
             "Toys from one best fit miss other parts of this tail, so their sum is less than the p-value."
         )
         return keys | dict(zip(("p_partial", "p_partial_error"), tally.probability(), strict=True))
-    if bound and not tally.tail_toys:
+    if bound and not tally.tail_toys and not null.underflows:
         warnings.append("No toy reached the observed value, so p is an upper bound.")
     elif bound:
         cause = (
@@ -235,11 +243,28 @@ def _alternative(problem: Problem, trial: Trial, options: Options, runner: Runne
     return estimate_tail(trial, plain, runner)
 
 
-def alternative_keys(null: Estimate, alternative: Estimate, warnings: list[str]) -> dict[str, Any]:
-    """`p_alternative` and `cls`. Adds to `warnings`."""
-    (short, error), (background, background_error) = alternative.other_side(), null.other_side()
+def _short_of(
+    estimate: Estimate, trial: Trial, options: Options, runner: Runner, others: list[Estimate]
+) -> tuple[float, float]:
+    """`estimate.other_side`. If a deficit makes that rare, it gets toys of its own, added to `others`."""
+    short, error = estimate.other_side()
+    if options.toys is not None or error < 3 * options.precision * short:
+        return short, error
+    assert trial.threshold is not None
+    turned = replace(trial, sign=-trial.sign, edges=-trial.edges[::-1], threshold=-trial.threshold)
+    lighter = replace(options, precision=2 * options.precision, method="auto", proposal="auto")
+    others.append(estimate_tail(turned, lighter, runner))
+    p, p_error, bound = others[-1].p_value()
+    return (short, error) if bound else (p, p_error)
+
+
+def alternative_keys(
+    null: tuple[float, float], alternative: tuple[float, float], warnings: list[str]
+) -> dict[str, Any]:
+    """`p_alternative` and `cls`, from the `other_side` of both hypotheses. Adds to `warnings`."""
+    (short, error), (background, background_error) = alternative, null
     if not short:
-        short = error = plain_upper_bound(alternative.tally.units)
+        short = error = plain_upper_bound(1 / error)
         warnings.append(
             "No toy of the alternative fell short of the observed value, "
             "so p_alternative and cls are upper bounds."
@@ -248,4 +273,6 @@ def alternative_keys(null: Estimate, alternative: Estimate, warnings: list[str])
     if background > 0:
         cls = short / background
         keys |= {"cls": cls, "cls_error": cls * math.hypot(error / short, background_error / background)}
+    else:
+        warnings.append("No toy of the null fell short of the observed value, so there is no cls.")
     return keys

@@ -15,7 +15,9 @@ def place_events(uniforms: Floats, sizes: Integers, mesh: Floats, means: Floats,
     """
     cells = len(mesh) - 1
     counts = np.zeros((len(uniforms), cells))
-    guide = np.empty(cells * (16 if len(means) == 1 else 2), dtype=np.int64)
+    # A longer guide saves searching, but is made anew for each row of `means`.
+    entries = 16 * cells if len(means) == 1 else int(np.clip(uniforms.shape[1], cells, 16 * cells))
+    guide = np.empty(entries, dtype=np.int64)
     mesh, means, slopes = (np.array(a, dtype=np.float64, order="C") for a in (mesh, means, slopes))
     _place(uniforms, sizes, mesh, means, slopes, counts, np.empty(cells + 1), np.empty(cells), guide)
     return counts

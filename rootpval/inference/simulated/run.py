@@ -61,7 +61,9 @@ def run_simulated(test: SimulatedTest, options: Options, runner: Runner) -> Find
         other = _Strategy(test.alternative, cuts, options, runner.branch(2)).distribution("")
         estimates.append(other)
         y_alternative = other.distribution(edges, None, sign)
-        keys |= alternative_keys(null, other, keys["warnings"]) if keys.get("p") else {}
+        keys |= (
+            alternative_keys(null.other_side(), other.other_side(), keys["warnings"]) if keys.get("p") else {}
+        )
     summary = Summary(
         **keys,
         observed=test.observed,

@@ -60,6 +60,8 @@ class Estimate:
         How many of a steering sampler's toys came from the hypothesis itself.
     failed_share
         How much of the tail failed fits may have hidden from the tally.
+    underflows
+        Whether the tail is known to be too far for any number to hold its probability.
     """
 
     tally: Tally
@@ -72,6 +74,7 @@ class Estimate:
     fitter: str = "auto"
     plain_toys: float = 0.0
     failed_share: float = 0.0
+    underflows: bool = False
 
     @property
     def evaluations(self) -> int:
@@ -90,8 +93,14 @@ class Estimate:
     def p_value(self) -> tuple[float, float, bool]:
         """p, its error, and whether it is only an upper bound."""
         (p, error), doubt = self.tally.probability(), self._doubt
+        if self.underflows and not self.tally.tail_toys:
+            return SMALLEST_P, SMALLEST_P, True
         sound = self.tally.tail_toys and not self.failed_checks
         if sound and p > SMALLEST_P and doubt < p / 2:
+            if (
+                self.tally.tail_toys == self.tally.evaluations
+            ):  # The next toy might be the first to fall short.
+                error = max(error, p / self.tally.units)
             return (p if p < 1 - 1e-11 else 1.0), math.hypot(error, doubt, self.scale_error * p), False
         highest = max(p + _BOUND_SIGMAS * error, SMALLEST_P)
         bound = min(max(0 if sound else self._upper_bound(highest), highest) + doubt, 1.0)
@@ -112,6 +121,8 @@ class Estimate:
     def other_side(self) -> tuple[float, float]:
         """The probability of the other tail, ties included, and its error."""
         beyond, error = self.tally.probability(BEYOND_TIES)
+        if self.method == "plain" and not 0 < beyond < 1 - 1e-11:
+            error = 1 / self.tally.units
         return (1 - beyond if beyond < 1 - 1e-11 else 0.0), math.hypot(error, self._doubt)
 
     def distribution(self, edges: Floats, threshold: float | None, sign: int) -> Distribution:

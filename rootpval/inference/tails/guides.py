@@ -38,7 +38,7 @@ def is_guided(trial: Trial) -> bool:
     )
 
 
-def find_anchors(trial: Trial) -> Anchors:
+def find_anchors(trial: Trial, *, roughly: bool = False) -> Anchors:
     ensemble, statistic = trial.ensemble, trial.statistic
     assert trial.threshold is not None
     if isinstance(statistic, Linear):
@@ -48,7 +48,7 @@ def find_anchors(trial: Trial) -> Anchors:
     families: list[_Family] = [_Bend(*test, path) for path in statistic.paths if path.bent]
     families += [_Face(*test, c, side) for c in statistic.strengths.tolist() for side in statistic.sides(c)]
     most = max(min(_MOST_ANCHORS, _MOST_VALUES // len(ensemble.means)), 200) // max(len(families), 1)
-    return Anchors.joined([family.anchors(most) for family in families])
+    return Anchors.joined([family.anchors(20 if roughly else most) for family in families])
 
 
 def anchors_at_fits(trial: Trial, fitted: Floats) -> Anchors:
@@ -78,14 +78,14 @@ def point_with_asimov_q(
     q: float,
     bounds: geometry.Bounds | None = None,
 ) -> Floats:
-    """The point on each ray whose Asimov data give this q against the null."""
+    """The point on each ray whose Asimov data give this q. Directions are about one standard deviation."""
     null = Likelihood(twin, statistic.null_free, statistic.bounds)
 
     def measure(theta: Floats) -> Floats:
         asimov = twin.asimov(theta)
         return 2 * (_fit_roughly(null, asimov, origins).value + twin.log_density(theta, asimov))
 
-    return geometry.along(origins, directions, bounds or statistic.bounds, measure, q, rtol=1e-3)
+    return geometry.along(origins, directions * q**0.5, bounds or statistic.bounds, measure, q, rtol=1e-3)
 
 
 def _linear_anchor(ensemble: Ensemble, statistic: Linear, sign: int, threshold: float) -> Anchors:

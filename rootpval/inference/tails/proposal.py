@@ -14,6 +14,7 @@ from rootpval.solve import solve_increasing
 
 _RUNG_SPACING = 1.7  # standard deviations
 _DOUBTFUL_SHARE = 0.08
+_FEW_EVENTS = 3
 
 
 def depth(anchors: Anchors) -> float:
@@ -39,6 +40,8 @@ def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mi
     shares[trusted] = _shares(ensemble, anchors.take(trusted))
     kept = (shares > 1e-6 / len(shares)) & (trusted | (anchors.surprise > 0.01))
     anchors, shares, trusted = anchors.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
+    anchors, shares = _with_whole_events(ensemble, anchors, shares, trusted)
+    trusted = np.append(trusted, np.ones(len(shares) - len(trusted), dtype=bool))
     steps = math.ceil(z / _RUNG_SPACING)
     heights = np.append(np.arange(1, steps + 1) / steps, 1 + _RUNG_SPACING / z)[:, None]
 
@@ -78,6 +81,35 @@ def _shares(ensemble: Ensemble, anchors: Anchors) -> Floats:
         log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
     shares: Floats = 0.9 * special.softmax(log_shares) + 0.1 * special.softmax(-anchors.surprise / 2)
     return shares
+
+
+def _with_whole_events(
+    ensemble: Ensemble, anchors: Anchors, shares: Floats, trusted: Flags
+) -> tuple[Anchors, Floats]:
+    """Let the anchors that add only a few events share their toys with ones that add whole events.
+
+    Asimov data reach the threshold with part of an event under a peak. Toys do so with whole ones, which
+    can lie far down its flank, where the null has more.
+    """
+    added = ((anchors.means - anchors.base) * (anchors.tilts > 1)).sum(axis=1)
+    rows = np.flatnonzero(trusted & (anchors.tilts.max(axis=1) > 3) & (added < _FEW_EVENTS))
+    if not rows.size:
+        return anchors, shares
+    few, events = anchors.take(rows), np.arange(1, _FEW_EVENTS + 2)[:, None, None]
+    # The tilt at which so many events pass: with the strength fitted to them, and with the anchor's.
+    fitted = np.logaddexp(0, np.log(added[rows, None] / events + 1e-300) + 1 + few.surprise[:, None] / events)
+    cuts = np.minimum(fitted, (few.tilts * (few.means - few.base)).sum(axis=1, keepdims=True) / events)
+    closeness = np.exp(1.5 * np.minimum(few.tilts - cuts, 0)) * np.clip(few.tilts / cuts, 0, 1) ** 2
+    closeness *= few.tilts > cuts / 4
+    expected = np.maximum((few.base * closeness).sum(axis=2, keepdims=True), 1e-250)
+    possible = (few.tilts.max(axis=1, keepdims=True) >= cuts) & (expected < events / 2)
+    chances = np.where(possible, events * np.log(expected) - special.gammaln(events + 1), -np.inf)[..., 0]
+    number, parent = np.nonzero(possible[..., 0] & (chances > chances.max(axis=0) - 6))
+    tilts = np.where(closeness > 0, np.log1p(closeness * events / expected), few.tilts)[number, parent]
+    portions = np.exp((chances[number, parent] - chances.max(axis=0)[parent]) / 2)
+    portions *= shares[rows[parent]] / (2 * np.bincount(parent, portions)[parent])
+    shares = np.append(shares - np.bincount(rows[parent], portions, len(shares)), portions)
+    return Anchors.joined([anchors, Anchors.of(ensemble, tilts, few.shifts[parent])]), shares
 
 
 def learn_thinning(rows: Floats, threshold: float) -> Thinning | None:

@@ -28,6 +28,7 @@ _PLAIN_PILOT_HITS = 4
 _FEWEST_PLAIN_TOYS = 1000
 _FEWEST_DRAWS = 50
 _IMPORTANCE_PILOT = 110
+_DEEPEST = 38  # standard deviations, where p is far below 1e-300
 _REPAIRS = 2
 _REPAIRED_TOYS = 20
 _FEWEST_REPLICAS = 24
@@ -177,7 +178,15 @@ class _Strategy:
 
     def _guided(self) -> Estimate:
         trial, free_choice = self.trial, self.options.method == "auto"
-        anchors = guides.find_anchors(trial)
+        # A glance shows whether a huge signal is out of range, which spares its many fine anchors.
+        huge = isinstance(trial.statistic, LikelihoodRatio) and (trial.threshold or 0) > _DEEPEST**2
+        anchors = guides.find_anchors(trial, roughly=huge)
+        if proposal.depth(anchors) > _DEEPEST and anchors.reached.any():
+            tally = draw(
+                Plain(trial), self.runner, self._draws(self.options.toys or _FEWEST_PLAIN_TOYS), "plain toys"
+            )
+            return Estimate(tally, "plain", f"the tail is over {_DEEPEST} sigma away", underflows=True)
+        anchors = guides.find_anchors(trial) if huge else anchors
         for repairs in range(_REPAIRS + 1):
             estimate = self._importance(anchors, repairs)
             if estimate.method == "plain" or not estimate.failed_checks or estimate.tally.audit > AUDIT_LIMIT:
@@ -211,7 +220,8 @@ class _Strategy:
         unaudited = replace(sampler, trial=replace(trial, audited=False))
         pilot = self._pilot(unaudited, max(self._draws(min(_IMPORTANCE_PILOT, self.limit / 4)), 10))
         p, variance = pilot.probability()[0], pilot.units * min(pilot.relative_error, 1) ** 2
-        if self.options.method == "auto" and pilot.effective_toys > 5 and variance * p > 0.7 * (1 - p):
+        in_the_bulk = pilot.effective_toys > 5 and (p > 0.5 or variance * p > 0.7 * (1 - p))
+        if self.options.method == "auto" and in_the_bulk:
             return self._plain(f"a pilot found p near {min(p, 1):.1g}, where weights gain nothing")
         if lean:
             sampler = replace(sampler, thinning=proposal.learn_thinning(pilot.rows, trial.threshold))

@@ -1,0 +1,52 @@
+"""Tails made of single events, deep deficits, and signals too large for any p."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from truth import POSITIVE, SIGMAS, analysis, assert_p, counting
+
+
+@pytest.mark.parametrize("observed", [0.5, 10, 26])
+def test_one_event_on_the_flank_of_a_peak(observed):
+    """Under the peak there is next to no background, so a single event decides q."""
+    x, step = np.linspace(15, 21, 60_001, retstep=True)
+    background = 20 * np.exp(-x)
+    ratio = np.maximum(stats.norm.pdf(x, 18, 0.3) / background, 1)
+    q = 2 * (np.log(ratio) - 1 + 1 / ratio)
+    samples = {
+        "b": {"expected": 20, "shape": "exponential", "slope": 1},
+        "s": {"expected": "s", "shape": "gaussian", "mean": 18, "sigma": 0.3},
+    }
+    test = analysis({"range": [0, 30], "samples": samples}, {"s": POSITIVE}, null={"s": 0})
+    assert_p(test.run(seed=1, observed=observed), step * background[q >= observed].sum())
+
+
+@pytest.mark.parametrize(("b", "s", "seen"), [(20, 2, 9), (10, 5, 2), (40, 1, 8), (10, 3, 30)])
+def test_cls_far_from_the_background(b, s, seen):
+    hypotheses = {"null": {"mu": 0}, "alternative": {"mu": 1}}
+    test = analysis(counting(seen, b=b, s=f"{s} * mu"), {"mu": POSITIVE}, statistic="count", **hypotheses)
+    result, truth = test.run(seed=1), stats.poisson.cdf(seen, b + s) / stats.poisson.cdf(seen, b)
+    assert abs(result.cls - truth) < SIGMAS * result.cls_error < SIGMAS * 0.2 * truth
+    assert_p(result, stats.poisson.sf(seen - 1, b))
+
+
+def test_a_huge_peak_of_free_mass_gets_the_smallest_bound_from_few_toys():
+    samples = {
+        "b": {"expected": 5000, "shape": "exponential", "slope": 0.02},
+        "s": {"expected": "s", "shape": "gaussian", "mean": "mass", "sigma": 2},
+    }
+    parameters = {"s": POSITIVE, "mass": {"value": 50, "range": [5, 95]}}
+    test = analysis({"range": [0, 100], "bins": 100, "samples": samples}, parameters, null={"s": 0})
+    result = test.run(seed=1, observed=5000)
+    assert (result.p, result.p_is_bound) == (1e-300, True)
+    assert result.evaluations < 2000
+
+
+def test_a_limit_on_a_squared_coupling_stays_on_the_fast_path():
+    limits = [
+        analysis(counting(9, b=6.3, s=signal), {"g": POSITIVE}, null={"g": 0}).limit(seed=1)
+        for signal in ("g", "g**2")
+    ]
+    assert limits[1].fitter == "auto"
+    error = np.hypot(limits[0].upper_limit_error, 2 * limits[1].upper_limit * limits[1].upper_limit_error)
+    assert limits[1].upper_limit ** 2 == pytest.approx(limits[0].upper_limit, abs=SIGMAS * error)
