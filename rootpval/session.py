@@ -79,7 +79,7 @@ def answer(
 
     output, folder, checkpoint, seed = given.get("output"), given.get("checkpoint"), None, toys.seed
     if output is not None:
-        from rootpval.io.output import check_output
+        from rootpval.io.destination import check_output
 
         check_output(output, inputs)
         folder = folder or f"{os.fspath(output)}.checkpoint"

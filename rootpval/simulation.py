@@ -15,7 +15,7 @@ from rootpval.errors import InputError
 from rootpval.inference.simulated.run import SimulatedTest, run_simulated
 from rootpval.io.build import check_hypothesis
 from rootpval.io.channels import model_parameters
-from rootpval.io.output import check_output
+from rootpval.io.destination import check_output
 from rootpval.io.record import as_plain_data
 from rootpval.model import parts
 from rootpval.results.run import Result

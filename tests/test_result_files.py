@@ -17,6 +17,7 @@ from scipy import stats
 from rootpval.errors import InputError
 from rootpval.inference.findings import Summary, ToyRows
 from rootpval.io import output
+from rootpval.io.destination import check_output
 from rootpval.results.kinds import read_result
 from rootpval.results.run import Result
 
@@ -144,7 +145,7 @@ def test_open_directories(tmp_path):
         with pytest.raises(InputError, match="writable"):
             Result(counting()).write(file)
     with pytest.raises(InputError, match="rootpval did not write"):
-        output.check_output(tmp_path / "mine.root")
+        check_output(tmp_path / "mine.root")
 
 
 def test_results_nest_beside_maps(tmp_path):
@@ -196,8 +197,8 @@ def test_inputs_are_not_overwritten(path, tmp_path):
     (tmp_path / "hard.root").hardlink_to(path)
     for name in ("result.root", "soft.root", "hard.root"):
         with pytest.raises(InputError, match="is the input"):
-            output.check_output(tmp_path / name, ["absent.root", path])
-    output.check_output(path, ["absent.root"])
+            check_output(tmp_path / name, ["absent.root", path])
+    check_output(path, ["absent.root"])
 
 
 @pytest.mark.parametrize("name", ["mine", "channels/dimuon/mine", "y_null"])
@@ -222,10 +223,10 @@ def test_other_outputs_that_are_refused(tmp_path):
         ("n" * 300, "too long"),
     ]:
         with pytest.raises(InputError, match=message):
-            output.check_output(tmp_path / name)
+            check_output(tmp_path / name)
     (tmp_path / "empty.root").touch()
-    output.check_output(tmp_path / "empty.root")
-    output.check_output(tmp_path / "new.root")
+    check_output(tmp_path / "empty.root")
+    check_output(tmp_path / "new.root")
     assert sorted(item.name for item in tmp_path.iterdir()) == ["data.root", "empty.root", "notes.txt"]
 
 
@@ -233,10 +234,10 @@ def test_other_outputs_that_are_refused(tmp_path):
 def test_write_protection(path, tmp_path):
     path.chmod(0o444)
     with pytest.raises(InputError, match="write-protected"):
-        output.check_output(path)
+        check_output(path)
     (tmp_path / "locked").mkdir(0o555)
     with pytest.raises(InputError, match="Permission denied"):
-        output.check_output(tmp_path / "locked" / "out.root")
+        check_output(tmp_path / "locked" / "out.root")
 
 
 def test_full_disk_leaves_the_old_file(path, tmp_path):

@@ -130,7 +130,7 @@ def merge(
     as_json: AsJson = False,
 ) -> None:
     """Combine runs, or scans, of one analysis."""
-    from rootpval.io.output import check_output
+    from rootpval.io.destination import check_output
     from rootpval.results import kinds
 
     if output is not None:
