@@ -14,6 +14,7 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
+import manual
 import numpy as np
 import psutil
 import pytest
@@ -21,7 +22,7 @@ from scipy import stats
 
 import rootpval
 from rootpval.cli import execute
-from rootpval.sampling import checkpoint, tally, workers
+from rootpval.sampling import tally, workers
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
@@ -91,15 +92,6 @@ def serial(question):
     return bits(QUESTIONS[question](seed=5))
 
 
-@pytest.fixture
-def eager(monkeypatch):
-    """Take any work to be worth workers and a checkpoint."""
-    monkeypatch.setattr(workers, "WORK_FOR_OWN_POOL", -1.0)
-    monkeypatch.setattr(workers, "WORK_FOR_EXECUTOR", -1.0)
-    monkeypatch.setattr(checkpoint, "WORK_BETWEEN_WRITES", 0.0)
-    monkeypatch.setattr(checkpoint, "WORK_WORTH_A_FILE", 0.0)
-
-
 @pytest.mark.parametrize(
     "make",
     [lambda: ThreadPoolExecutor(3), lambda: ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))],
@@ -141,21 +133,13 @@ def test_threads_share_no_state(eager):
         assert own.run(seed=1, toys=200_000, executor=executor).p == own.run(seed=1, toys=200_000).p
 
 
-def test_dask_cluster_that_loses_a_worker(eager, capsys):
-    distributed = pytest.importorskip("distributed")
-
+def test_dask_cluster_that_loses_a_worker(eager, local_cluster, capsys):
     def kill(label, done, blocks):
         if (label, done) == ("weighted toys", 1):
             assert blocks > 2
             os.kill(victim, signal.SIGKILL)
 
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 2,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+    with local_cluster(threads=2) as client:
         victim = min(client.run(os.getpid).values())
         assert bits(QUESTIONS["importance"](seed=5, executor=client, progress=kill)) == serial("importance")
         for name, question in QUESTIONS.items():
@@ -170,7 +154,7 @@ def test_dask_cluster_that_loses_a_worker(eager, capsys):
             "--json",
         ]
         printed = []
-        for where in ([], ["--scheduler", cluster.scheduler_address]):
+        for where in ([], ["--scheduler", client.scheduler.address]):
             assert execute([*command, *where]) == 0
             printed.append(json.loads(capsys.readouterr().out))
         assert printed[0] == printed[1]
@@ -303,8 +287,7 @@ def test_memory_is_flat_and_the_rows_are_capped(monkeypatch):
 
 
 def test_example_of_the_manual(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "batch.md").read_text(encoding="utf-8")
     counting_file(tmp_path)
     monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0], names := {})
+    exec(manual.blocks("batch.md", "python")[0], names := {})
     assert abs(names["alone"].p - stats.poisson.sf(8, 3)) < 4 * names["alone"].p_error

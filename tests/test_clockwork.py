@@ -1,7 +1,7 @@
 import pickle
 import tomllib
-from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import uproot
@@ -213,8 +213,7 @@ def test_dimuon_bins_and_derivatives():
 
 
 def test_example_of_the_manual():
-    page = (Path(__file__).parents[1] / "docs" / "clockwork.md").read_text(encoding="utf-8")
-    channel = tomllib.loads(page.split("```toml")[1].split("```")[0])["channels"]["ee"]
+    channel = tomllib.loads(manual.blocks("clockwork.md", "toml")[0])["channels"]["ee"]
     model = Model(built(channel, parameters={"mu": {"value": 1}}).definition)
     without, with_signal = model.expected(np.array([[0.0], [1.0]])).sum(axis=1)
     assert without == pytest.approx(178000)

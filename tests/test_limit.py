@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import exact_limits as exact
+import manual
 import numpy as np
 import pytest
 import uproot
@@ -298,10 +299,9 @@ def test_summary_and_figure(counted, tmp_path):
 
 
 def test_the_manuals_example():
-    text, names = (TESTS.parent / "docs/limits.md").read_text(encoding="utf-8"), {}
-    exec(text.partition("```python\n")[2].partition("```")[0], names)
+    exec(manual.blocks("limits.md", "python")[0], names := {})
     assert names["limit"].upper_limit == pytest.approx(0.79, rel=0.04)
     assert names["limit"].expected == pytest.approx([0.33, 0.43, 0.61, 0.84, 1.16], rel=0.12)
     assert names["reach"].z_expected == pytest.approx(3.3, abs=0.1)
     for result in (names["limit"], names["reach"]):
-        assert [key for key in result.to_json() if f"`{key}`" not in text] == []
+        assert [key for key in result.to_json() if f"`{key}`" not in manual.page("limits.md")] == []

@@ -6,16 +6,10 @@ from pathlib import Path
 
 import pytest
 import typer
+from manual import PROJECT, blocks, page
 
 from rootpval.cli import execute
 from rootpval.cli.commands import app
-
-PROJECT = Path(__file__).parents[1]
-
-
-def blocks(page, language):
-    text = (PROJECT / "docs" / page).read_text(encoding="utf-8")
-    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def value(label, text):
@@ -52,7 +46,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
 
 
 def test_the_reference_has_every_command_and_option():
-    text = (PROJECT / "docs" / "commands.md").read_text(encoding="utf-8")
+    text = page("commands.md")
     for name, command in typer.main.get_command(app).commands.items():
         assert f"`rootpval {name} " in text
         for spelling in (spelling for parameter in command.params for spelling in parameter.opts):

@@ -7,6 +7,7 @@ import tracemalloc
 from pathlib import Path
 
 import awkward as ak
+import building
 import hist
 import numpy as np
 import pytest
@@ -29,9 +30,7 @@ NTUPLE = {"file": "in.root", "tree": "t", "variable": "mass"}
 
 
 def weighted(counts, variances=None, edges=EDGES):
-    histogram = hist.Hist(hist.axis.Variable(edges), storage=hist.storage.Weight())
-    histogram[...] = np.column_stack([counts, np.abs(counts) if variances is None else variances])
-    return histogram
+    return building.weighted(counts, np.abs(counts) if variances is None else variances, edges)
 
 
 def write_tree(path, branches, kind="mktree"):

@@ -2,12 +2,12 @@ import io
 import json
 import math
 import pickle
-import re
 import runpy
 import sys
 import tomllib
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import uproot
@@ -142,8 +142,7 @@ def test_figures_of_a_plane(plane):
 
 
 def test_the_manuals_example():
-    page = (HERE.parent / "docs" / "scans.md").read_text(encoding="utf-8")
-    analysis = rootpval.Analysis(**tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.S)[1]))
+    analysis = rootpval.Analysis(**tomllib.loads(manual.blocks("scans.md", "toml")[0]))
     result = analysis.scan(seed=1, precision=0.2)
     assert result.p > 3 * result.p_local
     figures = drawn(result)

@@ -1,8 +1,8 @@
 import pickle
-import re
 import runpy
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -261,9 +261,8 @@ def test_bump_hunt_macro_agrees_with_plain_toys():
 
 
 def test_examples_of_the_manual():
-    page, names = (ROOT / "docs" / "own-experiment.md").read_text(encoding="utf-8"), {}
-    results = []
-    for block in re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL):
+    names, results = {}, []
+    for block in manual.blocks("own-experiment.md", "python"):
         exec(block, names)
         results.append(names["result"])
     exact = [stats.nbinom.sf(11, 10, 2 / 3), stats.nbinom.sf(44, 10, 2 / 3), stats.t.sf(2, 9)]

@@ -164,6 +164,17 @@ def test_bump_hunter_below_the_smallest_float(n, b):
     assert found == pytest.approx([expected], rel=1e-12)
 
 
+@pytest.mark.parametrize("b", [1e6, 1e10])
+@pytest.mark.parametrize("z", [-6, -0.1, 0.1, 6])
+def test_bump_hunter_at_huge_counts(b, z):
+    # Each term over the one before is exact, whereas the logarithm of a factorial loses digits.
+    n, steps = round(b + z * b**0.5), np.arange(1, 15 * b**0.5)
+    above, below = (np.cumprod(ratios).sum() for ratios in (b / (n + steps), (n + 1 - steps) / b))
+    expected = -np.log((1 + (above if z > 0 else below)) / (1 + above + below))
+    found = BumpHunter(context([b]), side="both")({"ee": np.array([[float(n)]])})
+    assert found == pytest.approx([expected], rel=1e-8)
+
+
 @pytest.mark.parametrize("side", ["excess", "deficit"])
 def test_bump_hunter_against_pybumphunter(side):
     peer = pytest.importorskip("pyBumpHunter")
