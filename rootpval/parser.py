@@ -8,8 +8,8 @@ import numpy as np
 
 from rootpval import operations
 from rootpval.errors import InputError, suggestion
-from rootpval.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
 from rootpval.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, Operation
+from rootpval.sizes import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
 
 NAME, CONSTANT = -1, -2
 Step = tuple[int, Any]

@@ -20,8 +20,8 @@ from pydantic import (
 from rootpval.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.expression import Expression
-from rootpval.limits import MAX_BINS
 from rootpval.operations import is_awkward
+from rootpval.sizes import MAX_BINS
 
 
 class Column:

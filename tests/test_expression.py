@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from rootpval.errors import InputError
 from rootpval.expression import Expression
-from rootpval.limits import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
 from rootpval.operations import FUNCTIONS
+from rootpval.sizes import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 

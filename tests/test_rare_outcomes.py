@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from truth import POSITIVE, SIGMAS, analysis, assert_p, counting
+from truth import POSITIVE, SIGMAS, analysis, assert_p, counting, template
 
 
 @pytest.mark.parametrize("observed", [0.5, 10, 26])
@@ -50,3 +50,17 @@ def test_a_limit_on_a_squared_coupling_stays_on_the_fast_path():
     assert limits[1].fitter == "auto"
     error = np.hypot(limits[0].upper_limit_error, 2 * limits[1].upper_limit * limits[1].upper_limit_error)
     assert limits[1].upper_limit ** 2 == pytest.approx(limits[0].upper_limit, abs=SIGMAS * error)
+
+
+@pytest.mark.parametrize("statistic", ["fixed_likelihood_ratio", "likelihood_ratio"])
+@pytest.mark.parametrize("seen", [(1, 5, 3), (1, 2, 6), (2, 4, 1)])
+def test_a_golden_bin_beside_ordinary_ones(statistic, seen):
+    b, s = np.array([9e-5, 0.7, 1.7]), np.array([0.05, 0.1, 0.06])
+    counts = np.vstack([seen, np.indices((6, 25, 30)).reshape(3, -1).T])
+    strengths = np.geomspace(0.01, 300, 4000) if statistic == "likelihood_ratio" else np.ones(1)
+    y = 2 * (counts @ np.log1p(np.outer(s / b, strengths)) - s.sum() * strengths).max(axis=1)
+    channel = {"data": {"counts": list(seen)}, "samples": {"b": template(b), "s": template(s, scale="mu")}}
+    hypotheses = {"null": {"mu": 0}, "alternative": {"mu": 1}}
+    result = analysis(channel, {"mu": POSITIVE}, statistic=statistic, **hypotheses).run(seed=1)
+    assert result.method == "importance"
+    assert_p(result, stats.poisson.pmf(counts[1:], b).prod(axis=1)[y[1:] >= y[0] - 1e-5].sum())

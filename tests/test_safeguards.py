@@ -93,7 +93,7 @@ def test_a_function_cannot_guide_weighted_toys(option):
 def test_a_badly_aimed_mixture_is_caught_or_repaired(monkeypatch, factor):
     find = guides.find_anchors
 
-    def misaimed(trial):
+    def misaimed(trial, **_):
         anchors = find(trial)
         return anchors.of(trial.ensemble, factor * anchors.tilts, anchors.shifts)
 

@@ -13,8 +13,8 @@ from rootpval.arrays import Floats
 from rootpval.description.base import BadKeyError, Count, Edges, Positive, Table, Window, at
 from rootpval.errors import InputError
 from rootpval.expression import Expression
-from rootpval.limits import MAX_BINS, MAX_EVENTS_PER_TOY
 from rootpval.model.shapes import shape_keys
+from rootpval.sizes import MAX_BINS, MAX_EVENTS_PER_TOY
 from rootpval.sources import Source, Sources, is_histogram
 
 RESPONSE_KEYS = ("mass_scale", "resolution", "efficiency")

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from rootpval.description.base import NUMERIC, Count, Edges, Number, Table
 from rootpval.errors import InputError
-from rootpval.limits import MAX_BINS
+from rootpval.sizes import MAX_BINS
 
 Fraction = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), NUMERIC]
 

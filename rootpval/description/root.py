@@ -12,7 +12,7 @@ from rootpval.description.channels import Channel, check_channel_names, check_na
 from rootpval.description.options import Axis, Test, Toys
 from rootpval.description.parameters import CONSTRAINT_KEYS, Correlation, Parameter
 from rootpval.errors import InputError, suggestion
-from rootpval.limits import MAX_SCAN_POINTS
+from rootpval.sizes import MAX_SCAN_POINTS
 
 
 class Workspace(Table):

@@ -13,10 +13,10 @@ from rootpval.fit.fits import FAILED, Fits, Fitter
 from rootpval.fit.geometry import Bounds
 from rootpval.fit.newton import fit_newton
 from rootpval.fit.screen import Screen
-from rootpval.limits import MAX_SEARCH_POINTS
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
+from rootpval.sizes import MAX_SEARCH_POINTS
 
 # Grids are laid out for a signal of this significance. Between their points it loses under a tenth of its q.
 REFERENCE_SIGNAL = 3.0

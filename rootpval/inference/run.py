@@ -23,12 +23,12 @@ from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
 from rootpval.inference.tails.estimate import Estimate
 from rootpval.inference.tails.strategy import estimate_tail
-from rootpval.limits import MAX_VALUES_PER_DRAW
 from rootpval.model.ensemble import Ensemble
 from rootpval.sampling.plain import Plain
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import Trial, draw
 from rootpval.sampling.tally import LOG_WEIGHT, PARAMETERS, STATUS, Tally, Y
+from rootpval.sizes import MAX_VALUES_PER_DRAW
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 
 SURVEY_TOYS = 200

@@ -16,8 +16,8 @@ from rootpval.io.fit_to import Target, fitted_values
 from rootpval.io.mc_statistics import with_mc_statistics
 from rootpval.io.reader import Reader
 from rootpval.io.samples import bare_shape, make_sample
-from rootpval.limits import MAX_EVENTS_PER_TOY
 from rootpval.model import parts
+from rootpval.sizes import MAX_EVENTS_PER_TOY
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 from rootpval.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.io.spectra import Request, Spectrum, describe_bins, in_gev, locate_edges
-from rootpval.limits import MAX_BINS
+from rootpval.sizes import MAX_BINS
 from rootpval.sources import Source
 
 

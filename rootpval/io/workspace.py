@@ -28,9 +28,9 @@ from rootpval.io.workspace_file import (
     by_name,
     read_spec,
 )
-from rootpval.limits import MAX_BINS
 from rootpval.model import parts
 from rootpval.model.shapes import Histogram
+from rootpval.sizes import MAX_BINS
 
 logger = logging.getLogger(__name__)
 

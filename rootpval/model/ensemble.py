@@ -13,11 +13,11 @@ import numpy as np
 
 from rootpval.arrays import Flags, Floats, Integers
 from rootpval.errors import InputError
-from rootpval.limits import MAX_EVENTS_PER_TOY
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Events, Experiments
 from rootpval.model.placing import place_events
 from rootpval.model.priors import Priors
+from rootpval.sizes import MAX_EVENTS_PER_TOY
 
 _VALUES_PER_BLOCK = 1_500_000
 

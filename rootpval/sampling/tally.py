@@ -13,7 +13,7 @@ import numpy as np
 
 from rootpval.arrays import Flags, Floats, Integers
 from rootpval.fit.fits import FAILED, REFITTED
-from rootpval.limits import MAX_STORED_TOYS, MAX_STORED_VALUES
+from rootpval.sizes import MAX_STORED_TOYS, MAX_STORED_VALUES
 
 # Sets of toys whose weights are summed besides the bins. A sampler says what it means by FLAGGED.
 EVERY, TAIL, BEYOND_TIES, FAILED_INSIDE, FAILED_OUTSIDE, FLAGGED = range(6)

@@ -13,10 +13,10 @@ from rootpval.inference.problem import Problem
 from rootpval.inference.run import make_trial
 from rootpval.inference.tails.estimate import Checks, Estimate
 from rootpval.inference.tails.strategy import estimate_tail
-from rootpval.limits import MAX_STORED_TOYS, MAX_STORED_VALUES
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import PARAMETERS, Y
+from rootpval.sizes import MAX_STORED_TOYS, MAX_STORED_VALUES
 
 # Stands in for an infinite statistic, which cannot be an edge.
 _LARGEST = 1e150

@@ -31,6 +31,8 @@ class Anchors:
         The null's expected counts at the shifted normals, and the tilted ones.
     reached
         Whether the statistic gets to the threshold there.
+    whole
+        Whether it is held to a whole number of events in bins that hardly have any.
     """
 
     tilts: Floats
@@ -38,13 +40,13 @@ class Anchors:
     base: Floats
     means: Floats
     reached: Flags
+    whole: Flags
 
     @staticmethod
     def of(ensemble: Ensemble, tilts: Floats, shifts: Floats, reached: Flags | bool = True) -> "Anchors":
         base = np.broadcast_to(ensemble.truth(shifts).means, tilts.shape)
-        return Anchors(
-            tilts, shifts, base, ensemble.tilted(base, tilts), np.broadcast_to(reached, len(tilts))
-        )
+        reached, whole = np.broadcast_to(reached, len(tilts)), np.zeros(len(tilts), dtype=bool)
+        return Anchors(tilts, shifts, base, ensemble.tilted(base, tilts), reached, whole)
 
     @staticmethod
     def joined(parts: Sequence["Anchors"]) -> "Anchors":
@@ -89,22 +91,24 @@ def settle(
     tilts: Floats,
     shifts: Floats | None = None,
     floors: Floats | float = -np.inf,
+    ceilings: Floats | float = np.inf,
     origins: Integers | None = None,
 ) -> Anchors:
     """The anchors to which these tilts and shifts lead.
 
-    No tilt goes below `floors`. `origins` are the numbers under which `linearise` knows the rows.
+    Tilts stay between `floors` and `ceilings`. `origins` are the numbers under which `linearise` knows the rows.
     """
     tilts, active = tilts.copy(), np.arange(len(tilts))
     shifts = np.zeros((len(tilts), ensemble.normals)) if shifts is None else shifts.copy()
-    floors, origins = np.broadcast_to(floors, tilts.shape), active if origins is None else origins
+    limits = np.array([np.broadcast_to(limit, tilts.shape) for limit in (floors, ceilings)])
+    origins = active if origins is None else origins
     strengths, reached = np.full(len(tilts), np.nan), np.zeros(len(tilts), dtype=bool)
     with np.errstate(all="ignore"):
         for iteration in range(30 if len(ensemble.priors) else 10):
             old = Anchors.of(ensemble, tilts[active], shifts[active])
             by_counts, by_scores, rise, reached[active] = linearise(_asimov(ensemble, old), origins[active])
             new_tilts, new_shifts, strengths[active] = _step(
-                ensemble, old, by_counts, by_scores, rise, strengths[active], floors[active]
+                ensemble, old, by_counts, by_scores, rise, strengths[active], limits[:, active]
             )
             # Half steps end the oscillation that a curved boundary causes.
             share = np.full((len(active), 1), 1.0 if iteration < 4 else 0.5)
@@ -142,7 +146,7 @@ def _step(
     by_scores: Floats,
     rise: Floats,
     last: Floats,
-    floors: Floats,
+    limits: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """Tilts and shifts along the gradient, at the strength that takes the linearised statistic to its aim."""
     by_counts = np.where(old.base > 0, by_counts, 0)
@@ -157,25 +161,26 @@ def _step(
         by_normals, direction = _responses(ensemble, old, np.array([by_counts * factors, pull]))
     # Emptied bins would give the rare toy with an event there a huge weight, so a twentieth of one stays.
     lowered = (old.base * (by_counts < 0)).sum(axis=1, keepdims=True)
-    lowest = np.maximum(np.log(0.05 / np.maximum(lowered, 1)), floors)
+    lowest = np.maximum(np.log(0.05 / np.maximum(lowered, 1)), limits[0])
+    highest = np.minimum(limits[1], _STEEPEST_TILT)
     stiffness = np.maximum((by_normals * direction).sum(axis=1), 0)
 
     def tilts(strengths: Floats) -> Floats:
-        wanted = np.minimum(strengths[:, None] * by_counts, _STEEPEST_TILT)
+        wanted = np.minimum(strengths[:, None] * by_counts, highest)
         for where, events in ensemble.totals * 2:
             # Scaling to a fixed total afterwards would take the spared bins below their floors.
             held, base = wanted[:, where] < lowest[:, where], old.base[:, where]
             means = base * np.exp(np.maximum(wanted[:, where], lowest[:, where]))
             room = np.maximum(events - (means * held).sum(axis=1), 0.1)
             wanted[:, where] -= np.log((means * ~held).sum(axis=1) / room + 1e-300)[:, None]
-        return np.asarray(np.clip(wanted, lowest, _STEEPEST_TILT))
+        return np.asarray(np.clip(wanted, lowest, highest))
 
     def gain(strengths: Floats) -> Floats:
         counted: Floats = (by_counts * (ensemble.tilted(old.base, tilts(strengths)) - old.base)).sum(axis=1)
         return np.asarray(counted + strengths * stiffness)
 
     wanted = rise + (by_counts * (old.means - old.base)).sum(axis=1) + (by_normals * old.shifts).sum(axis=1)
-    most = _STEEPEST_TILT / np.maximum(np.abs(by_counts).max(axis=1), 1e-6)
+    most = _STEEPEST_TILT / np.maximum(np.abs(by_counts * (lowest < highest)).max(axis=1), 1e-6)
     strengths = solve_increasing(gain, np.maximum(wanted, 1e-9), np.where(last > 0, last, 0.5), most, 1e-3)
     return tilts(strengths), strengths[:, None] * direction, strengths
 

@@ -1,5 +1,7 @@
 """Further ways into a tail than the nearest, which its curved edge opens."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rootpval.inference.tails.anchors import Anchors, Linearise, settle
@@ -7,12 +9,13 @@ from rootpval.model.ensemble import Ensemble
 
 _DIAGONAL_PROBES = 200
 _PROBES_FOLLOWED = 16
+_FEW_PURE_EVENTS = 6
 # A way in that is this much more surprising than the best still holds a percent of p.
 _EXTRA_SURPRISE = 5.0
 
 
 def with_detours(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> Anchors:
-    found = [anchors, *_sparing(ensemble, linearise, anchors)]
+    found = [anchors, *_sparing(ensemble, linearise, anchors), *_rationed(ensemble, linearise, anchors)]
     if len(ensemble.priors) and anchors.reached.any():
         found += _through_priors(ensemble, linearise, anchors)
     return Anchors.joined(found)
@@ -29,8 +32,34 @@ def _sparing(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list
         if (rows := np.flatnonzero((before > fewer) & (after < 0.7 * events) & anchors.reached)).size:
             floors = np.where(emptied[rows], np.log(events / np.maximum(before[rows, None], events)), -np.inf)
             tilts = np.maximum(anchors.tilts[rows], floors)
-            again = settle(ensemble, linearise, tilts, anchors.shifts[rows], floors, rows)
+            again = settle(ensemble, linearise, tilts, anchors.shifts[rows], floors, origins=rows)
             found.append(again.take(again.reached))
+    return found
+
+
+def _rationed(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list[Anchors]:
+    """Anchors with a smaller, whole number of events in the purest bins, so that the others do the rest.
+
+    An anchor with 1.1 events in such a bin draws toys that pass with two. One and a small excess
+    elsewhere can be far likelier.
+    """
+    pure, found = anchors.tilts > 2, []
+    events, purest = (anchors.means * pure).sum(axis=1), anchors.tilts.max(axis=1)
+    each = (anchors.means * anchors.tilts * pure).sum(axis=1) / np.maximum(events, 1e-300)
+    # A generous guess at what the others can give before that is dearer than a further pure event.
+    budget, others = purest + _EXTRA_SURPRISE, anchors.tilts * ~pure
+    spread = (anchors.base * others**2).sum(axis=1) + (anchors.shifts**2).sum(axis=1)
+    reach = 2 * np.sqrt(2 * budget * spread) + budget * others.max(axis=1)
+    for fewer in range(3):
+        ration = np.ceil(events - 0.02) - 1 - fewer
+        worthwhile = anchors.reached & (events < _FEW_PURE_EVENTS) & ((events - ration) * each < reach)
+        if (rows := np.flatnonzero(worthwhile & (ration >= 0))).size:
+            tilts = anchors.tilts[rows] + pure[rows] * np.log((ration[rows] + 1e-300) / events[rows])[:, None]
+            tilts = np.where(pure[rows], np.maximum(tilts, 0), tilts)
+            floors, ceilings = (np.where(pure[rows], tilts, end) for end in (-np.inf, np.inf))
+            again = settle(ensemble, linearise, tilts, anchors.shifts[rows], floors, ceilings, rows)
+            kept = again.reached & (again.surprise < (anchors.surprise + budget)[rows])
+            found.append(replace(again, whole=kept).take(kept))
     return found
 
 

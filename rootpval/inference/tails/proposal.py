@@ -37,7 +37,12 @@ def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mi
     z, trusted = max(depth(anchors), 0.1), _trusted(anchors)
     # A search that fell short of the threshold does not prove that the tail has no part that way.
     shares = np.full(len(trusted), _DOUBTFUL_SHARE / max((~trusted).sum(), 1))
-    shares[trusted] = _shares(ensemble, anchors.take(trusted))
+    ordinary = trusted & ~anchors.whole
+    shares[ordinary] = _shares(ensemble, anchors.take(ordinary))
+    if anchors.whole.any():
+        # Parts of events make an anchor look likelier than it is, so whole ones do not compete with those.
+        sparse = shares[ordinary & (anchors.tilts.max(axis=1) > 2)].sum()
+        shares[anchors.whole] = sparse / 2 * _shares(ensemble, anchors.take(anchors.whole))
     kept = (shares > 1e-6 / len(shares)) & (trusted | (anchors.surprise > 0.01))
     anchors, shares, trusted = anchors.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
     anchors, shares = _with_whole_events(ensemble, anchors, shares, trusted)
