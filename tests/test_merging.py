@@ -6,7 +6,7 @@ import pytest
 from known_findings import changed, counting, discovery, poisson_toys
 from scipy import stats
 
-from rootpval import limits
+from rootpval import sizes
 from rootpval.errors import InputError
 from rootpval.inference.findings import p_value_keys
 from rootpval.results.kinds import merge
@@ -122,7 +122,7 @@ def test_merging_in_steps_changes_nothing():
 
 
 def test_rows_are_capped(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_STORED_TOYS", 70)
+    monkeypatch.setattr(sizes, "MAX_STORED_TOYS", 70)
     result = merged(discovery(1), discovery(2), discovery(3))
     rows = result.findings.rows
     assert len(rows.statistic) == len(rows.log_weight) == len(rows.parameters["mu"]) == 70

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rootpval import limits
+from rootpval import sizes
 from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.inference.findings import (
@@ -48,7 +48,7 @@ def merge_findings(named_parts: Iterable[tuple[str, Findings]]) -> Findings:
     names: list[str] = []
     parts: list[Findings] = []
     owners: dict[int, str] = {}
-    room = limits.MAX_STORED_TOYS
+    room = sizes.MAX_STORED_TOYS
     for name, part in named_parts:
         if parts and (difference := _difference(parts[0], part)):
             raise InputError(f"Cannot merge {names[0]} and {name}: they have different {difference}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rootpval import limits
+from rootpval import sizes
 from rootpval.arrays import Floats
 from rootpval.inference.findings import BOUND_CONFIDENCE, p_value_keys, significance
 from rootpval.inference.options import Options
@@ -200,7 +200,7 @@ class _Search:
             self.limit / per_chain / _BATCHES,
             most_chains(trial),
             _KEPT_VALUES / (3 * _BATCHES * CHAIN_LENGTH * points),
-            min(limits.MAX_STORED_TOYS, limits.MAX_STORED_VALUES / (points + 3)) / per_chain,
+            min(sizes.MAX_STORED_TOYS, sizes.MAX_STORED_VALUES / (points + 3)) / per_chain,
         )
         return Splitting(trial, levels, max(int(chains), 10)), Batches(points, 1, self.level.p)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rootpval import limits
+from rootpval import sizes
 from rootpval.arrays import Floats
 from rootpval.inference.options import Options
 from rootpval.inference.tails import guides
@@ -122,7 +122,7 @@ def share_toys(
     draws = math.ceil((options.toys or min(wanted, limit)) / first.toys_per_draw)
     draws = draws if options.toys else max(draws, _FEWEST_DRAWS)
     served, pilot = _served(trials, options, runner, draws * first.toys_per_draw, limit)
-    values = min(_KEPT_VALUES // len(trials), limits.MAX_STORED_TOYS)
+    values = min(_KEPT_VALUES // len(trials), sizes.MAX_STORED_TOYS)
     found = draw_shared(trials, everyone, runner, draws, "shared toys", kept_values=values, kept_rows=rows)
     tallies, failures, toys = [found.of(i, trials[i]) for i in everyone], found.failures, found.toys
 
