@@ -51,3 +51,16 @@ def test_the_reference_has_every_command_and_option():
         assert f"`rootpval {name} " in text
         for spelling in (spelling for parameter in command.params for spelling in parameter.opts):
             assert not spelling.startswith("-") or f"`{spelling}" in text
+
+
+def test_the_readme_gives_what_it_shows(tmp_path, monkeypatch, capsys):
+    shutil.copytree(PROJECT / "data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    command, _, shown = blocks("../README.md", "console")[0].partition("\n")
+    assert execute(command.partition("&& rootpval ")[2].split()) == 0
+    printed = capsys.readouterr().out
+    assert value("observed", printed) == pytest.approx(value("observed", shown), rel=1e-4)
+    assert value("z", printed) == pytest.approx(value("z", shown), abs=0.05)
+    names = {}
+    exec(*blocks("../README.md", "python"), names)
+    assert names["result"].z == pytest.approx(value("z", printed), abs=1e-3)

@@ -64,3 +64,32 @@ def test_a_golden_bin_beside_ordinary_ones(statistic, seen):
     result = analysis(channel, {"mu": POSITIVE}, statistic=statistic, **hypotheses).run(seed=1)
     assert result.method == "importance"
     assert_p(result, stats.poisson.pmf(counts[1:], b).prod(axis=1)[y[1:] >= y[0] - 1e-5].sum())
+
+
+@pytest.mark.parametrize(
+    ("signal", "parameter", "seen"),
+    [
+        ("10**g", {"value": -10, "range": [-10, 5]}, 12),
+        ("1e16 / g**4", {"value": 1e6, "range": [1e3, 1e6]}, 30),
+        ("0.001 * g", {"value": 0, "range": [0, 10]}, 14),
+    ],
+)
+def test_a_signal_that_starts_flat_or_stays_tiny(signal, parameter, seen):
+    """q rises with the count, whatever the parameter."""
+    test = analysis(counting(seen, b=5, s=signal), {"g": parameter}, null={"g": parameter["value"]})
+    assert_p(test.run(seed=1), stats.poisson.sf(seen - 1, 5))
+
+
+def test_an_absurd_observed_value_gets_a_bound():
+    test = analysis(counting(b=5, s="s"), {"s": POSITIVE}, null={"s": 0})
+    assert test.run(seed=1, observed=1e300).p_is_bound
+
+
+@pytest.mark.parametrize(
+    ("b", "c", "kappa", "seen"), [(270, 0.007, 10, 434), (9, 0.005, 3, 63), (100, 1e-4, 10, 2000)]
+)
+def test_a_tiny_background_that_is_known_to_a_large_factor(b, c, kappa, seen):
+    u, step = np.linspace(-6, 12, 180_001, retstep=True)
+    truth = step * (stats.norm.pdf(u) * stats.poisson.sf(seen - 1, b + c * float(kappa) ** u)).sum()
+    test = analysis(counting(seen, b=b, c="c"), {"c": {"value": c, "lognormal": kappa}}, statistic="count")
+    assert_p(test.run(seed=1), truth)

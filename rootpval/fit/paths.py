@@ -64,7 +64,7 @@ def awkward_path(model: Model, theta: Floats, column: int, side: float, bounds: 
     headings = (moves * vectors[0]).sum(axis=1) / distances[0]
     bent = bool(((headings < 0.3 * steps) & (distances[1:] < _NEAR) & (steps > 1e-6)).any())
     bent |= bool((np.maximum.accumulate(distances) > 1.1 * distances).any())
-    if not bent and 0.07 < changes[0] / max(changes[1], 1e-300) < 0.14:
+    if not bent and 0.07 * changes[1] < changes[0] < 0.14 * changes[1] and changes[1] > 2e-3 * changes[3]:
         return None
     spacings = np.minimum(min(0.6, 0.15 * distances.max()) + 0.1 * distances, 1.5 * distances + 0.02)
     spacings = np.where((distances > _NEAR) & (not bent), 2 * distances, spacings)

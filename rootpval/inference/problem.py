@@ -1,5 +1,6 @@
 """A question made ready for toys: the model compiled, the data fitted, the statistic built."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +23,8 @@ from rootpval.statistics.base import Statistic
 from rootpval.statistics.context import Context
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.registry import Choice, make_statistic
+
+logger = logging.getLogger(__name__)
 
 # Up to this q, ordinary cells leave the weights nearly as sharp as the statistic.
 _COARSE_Q = 40.0
@@ -146,6 +149,11 @@ class Problem:
                 self.statistic = self._statistic()
                 values = self.statistic.fitted_by(fit_confirmed)(self.data)
             self._best = _converged(values.fits[1], "best")
+        if values.fits and not np.allclose(self.statistic(self.data).y, values.y, rtol=1e-6, atol=0.02):
+            logger.warning(
+                "The fast fits miss the data's value, so Minuit now confirms every toy's fits too."
+            )
+            self.statistic = self.statistic.fitted_by(fit_confirmed)
         if self.observed is None:
             self.observed = float(values.y[0])
 

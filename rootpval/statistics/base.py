@@ -46,7 +46,8 @@ class Statistic(ABC):
 
     def tolerance(self, y: Floats | float) -> Floats | float:
         """How far from `y` a value still ties with it: the noise of the fits, or of rounding."""
-        return 2e-4 * bool(self.likelihoods) + 1e-11 * np.abs(y)
+        noise = np.minimum(1e-5 + 2e-3 * np.abs(y), 2e-4) * bool(self.likelihoods)
+        return noise + 1e-11 * np.abs(y)  # type: ignore[no-any-return]
 
     def fitted_by(self, fitter: Fitter) -> Self:
         other = copy.copy(self)

@@ -32,7 +32,7 @@ class Anchors:
     reached
         Whether the statistic gets to the threshold there.
     whole
-        Whether it is held to a whole number of events in bins that hardly have any.
+        Whether its purest bins are held to whole numbers of events.
     """
 
     tilts: Floats
@@ -96,7 +96,7 @@ def settle(
 ) -> Anchors:
     """The anchors to which these tilts and shifts lead.
 
-    Tilts stay between `floors` and `ceilings`. `origins` are the numbers under which `linearise` knows the rows.
+    Tilts stay between `floors` and `ceilings`. `linearise` knows the rows by their `origins`.
     """
     tilts, active = tilts.copy(), np.arange(len(tilts))
     shifts = np.zeros((len(tilts), ensemble.normals)) if shifts is None else shifts.copy()
@@ -106,7 +106,9 @@ def settle(
     with np.errstate(all="ignore"):
         for iteration in range(30 if len(ensemble.priors) else 10):
             old = Anchors.of(ensemble, tilts[active], shifts[active])
-            by_counts, by_scores, rise, reached[active] = linearise(_asimov(ensemble, old), origins[active])
+            by_counts, by_scores, rise, reached[active] = linearise(
+                asimov_data(ensemble, old), origins[active]
+            )
             new_tilts, new_shifts, strengths[active] = _step(
                 ensemble, old, by_counts, by_scores, rise, strengths[active], limits[:, active]
             )
@@ -130,12 +132,12 @@ def settle(
         else:
             # These were still on the move, so where they were before says nothing.
             reached[active] = linearise(
-                _asimov(ensemble, Anchors.of(ensemble, tilts[active], shifts[active])), origins[active]
+                asimov_data(ensemble, Anchors.of(ensemble, tilts[active], shifts[active])), origins[active]
             )[3]
         return Anchors.of(ensemble, tilts, shifts, reached)
 
 
-def _asimov(ensemble: Ensemble, anchors: Anchors) -> Experiments:
+def asimov_data(ensemble: Ensemble, anchors: Anchors) -> Experiments:
     return ensemble.experiments(np.where(anchors.means > 1e-100, anchors.means, 0), None, anchors.shifts)
 
 

@@ -1,22 +1,24 @@
 """Further ways into a tail than the nearest, which its curved edge opens."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from rootpval.arrays import Floats
 from rootpval.inference.tails.anchors import Anchors, Linearise, settle
+from rootpval.inference.tails.lattice import on_the_lattice
 from rootpval.model.ensemble import Ensemble
+from rootpval.solve import solve_increasing
 
 _DIAGONAL_PROBES = 200
 _PROBES_FOLLOWED = 16
-_FEW_PURE_EVENTS = 6
+_RADIUS_STEP = 1.35
+_FURTHEST = 38.0
 # A way in that is this much more surprising than the best still holds a percent of p.
 _EXTRA_SURPRISE = 5.0
 
 
 def with_detours(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> Anchors:
-    found = [anchors, *_sparing(ensemble, linearise, anchors), *_rationed(ensemble, linearise, anchors)]
-    if len(ensemble.priors) and anchors.reached.any():
+    found = [anchors, *_sparing(ensemble, linearise, anchors), *on_the_lattice(ensemble, linearise, anchors)]
+    if len(ensemble.priors):
         found += _through_priors(ensemble, linearise, anchors)
     return Anchors.joined(found)
 
@@ -37,70 +39,66 @@ def _sparing(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list
     return found
 
 
-def _rationed(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list[Anchors]:
-    """Anchors with a smaller, whole number of events in the purest bins, so that the others do the rest.
-
-    An anchor with 1.1 events in such a bin draws toys that pass with two. One and a small excess
-    elsewhere can be far likelier.
-    """
-    pure, found = anchors.tilts > 2, []
-    events, purest = (anchors.means * pure).sum(axis=1), anchors.tilts.max(axis=1)
-    each = (anchors.means * anchors.tilts * pure).sum(axis=1) / np.maximum(events, 1e-300)
-    # A generous guess at what the others can give before that is dearer than a further pure event.
-    budget, others = purest + _EXTRA_SURPRISE, anchors.tilts * ~pure
-    spread = (anchors.base * others**2).sum(axis=1) + (anchors.shifts**2).sum(axis=1)
-    reach = 2 * np.sqrt(2 * budget * spread) + budget * others.max(axis=1)
-    for fewer in range(3):
-        ration = np.ceil(events - 0.02) - 1 - fewer
-        worthwhile = anchors.reached & (events < _FEW_PURE_EVENTS) & ((events - ration) * each < reach)
-        if (rows := np.flatnonzero(worthwhile & (ration >= 0))).size:
-            tilts = anchors.tilts[rows] + pure[rows] * np.log((ration[rows] + 1e-300) / events[rows])[:, None]
-            tilts = np.where(pure[rows], np.maximum(tilts, 0), tilts)
-            floors, ceilings = (np.where(pure[rows], tilts, end) for end in (-np.inf, np.inf))
-            again = settle(ensemble, linearise, tilts, anchors.shifts[rows], floors, ceilings, rows)
-            kept = again.reached & (again.surprise < (anchors.surprise + budget)[rows])
-            found.append(replace(again, whole=kept).take(kept))
-    return found
-
-
 def _through_priors(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) -> list[Anchors]:
     """Anchors that start far out in the priors, wherever that gains more than slopes at the centre promise.
 
     A small background that is known to a factor, or a variation with two upward sides, is such a way.
     """
-    normals, radius = (
-        ensemble.normals,
-        np.sqrt(2 * (anchors.surprise[anchors.reached].min() + _EXTRA_SURPRISE)),
-    )
-    diagonals = np.random.default_rng(0).standard_normal((_DIAGONAL_PROBES * (normals > 1), normals))
-    diagonals /= np.sqrt((diagonals**2).sum(axis=1, keepdims=True))
-    directions = np.vstack([np.eye(normals), -np.eye(normals), diagonals])
+    surprise = np.where(anchors.reached, anchors.surprise, _FURTHEST**2 / 2)
     # Tilts are proportional to the statistic's gradient, so they measure the share of the way gone.
     way = (anchors.tilts * (anchors.means - ensemble.means)).sum(axis=1)
-    gradients = anchors.tilts / np.where(anchors.reached & (way > 0), way, np.inf)[:, None]
-    parts = np.split(directions, range(ensemble.block_size, len(directions), ensemble.block_size))
-    near, middle, far = (
-        np.hstack(
-            [np.einsum("ac,pc->ap", gradients, ensemble.truth(r * p).means - ensemble.means) for p in parts]
-        )
-        for r in (0.01, radius / 2, radius)
-    )
-    # Far out a probe can be invalid, and then shows no gain.
-    gains, radii = np.maximum(middle, far), np.where(far >= middle, radius, radius / 2)
-    gains[gains < 0.1 + 1.1 * np.maximum(near, 0) * radii / 0.01] = 0
+    gradients = anchors.tilts / np.where(way > 0, way, np.inf)[:, None]
+    directions = _directions(ensemble.normals)
+    costs, radii = _probe(ensemble, gradients, directions, surprise)
 
     origins, probes = [], []
     for _ in range(max(2, _PROBES_FOLLOWED // len(way))):
-        best = gains.argmax(axis=1)
-        rows = np.flatnonzero(gains.max(axis=1) > 0.25)
+        best = costs.argmin(axis=1)
+        rows = np.flatnonzero(costs.min(axis=1) < surprise.min() + 2 * _EXTRA_SURPRISE)
         origins.append(rows)
         probes.append(best[rows])
-        gains[np.einsum("an,pn->ap", directions[best], directions) > 0.9] = 0
+        costs[np.einsum("an,pn->ap", directions[best], directions) > 0.9] = np.inf
     rows, chosen = np.concatenate(origins), np.concatenate(probes)
     if not rows.size:
         return []
-    shifts = directions[chosen] * radii[rows, chosen, None] / np.maximum(far[rows, chosen, None], 1) ** 0.25
-    shifts[~ensemble.truth(shifts).valid] /= 2
-    settled = settle(ensemble, linearise, 0.1 * anchors.tilts[rows], shifts, origins=rows)
-    # Between two ways in, the edge of the tail can be nearly as close as at either.
-    return [settled, Anchors.of(ensemble, (settled.tilts + anchors.tilts[rows]) / 2, shifts, False)]
+
+    def gone(lengths: Floats) -> Floats:
+        means = ensemble.truth(lengths[:, None] * directions[chosen]).means
+        return np.asarray((gradients[rows] * (means - ensemble.means)).sum(axis=1))
+
+    lengths = solve_increasing(gone, 1.0, radii[rows, chosen], radii[rows, chosen], 0.01)
+    shifts, left = lengths[:, None] * directions[chosen], np.maximum(1 - gone(lengths), 0)[:, None]
+    settled = settle(ensemble, linearise, left * anchors.tilts[rows], shifts, origins=rows)
+    # On a steep prior the search can slide back to the first anchor, so its start is kept as well.
+    return [
+        settled,
+        Anchors.of(ensemble, left * anchors.tilts[rows], shifts, (left[:, 0] < 0.02) & anchors.reached[rows]),
+    ]
+
+
+def _directions(normals: int) -> Floats:
+    diagonals = np.random.default_rng(0).standard_normal((_DIAGONAL_PROBES * (normals > 1), normals))
+    diagonals /= np.sqrt((diagonals**2).sum(axis=1, keepdims=True))
+    return np.vstack([np.eye(normals), -np.eye(normals), diagonals])
+
+
+def _probe(
+    ensemble: Ensemble, gradients: Floats, directions: Floats, surprise: Floats
+) -> tuple[Floats, Floats]:
+    """Per anchor and direction, a guess at the least surprise of going that way, and how far to go."""
+    parts = np.split(directions, range(ensemble.block_size, len(directions), ensemble.block_size))
+
+    def gone(radius: float) -> Floats:
+        changes = (ensemble.truth(radius * part).means - ensemble.means for part in parts)
+        return np.hstack([np.einsum("ac,pc->ap", gradients, change) for change in changes])
+
+    slopes, furthest = gone(0.01) / 0.01, min(np.sqrt(2 * (surprise.min() + _EXTRA_SURPRISE)), _FURTHEST)
+    costs, radii = np.full(slopes.shape, np.inf), np.zeros(slopes.shape)
+    for radius in np.geomspace(2, furthest, int(np.log(furthest / 2) / np.log(_RADIUS_STEP)) + 2):
+        share = gone(radius)
+        cost = radius**2 / 2 + np.maximum(1 - share, 0) ** 2 * surprise[:, None]
+        # A probe that arrives may have overshot by up to a step.
+        cost = np.where(share >= 1, cost / _RADIUS_STEP**2, cost)
+        better = (share > 0.2 + 1.1 * np.maximum(slopes, 0) * radius) & (cost < costs)
+        costs[better], radii[better] = cost[better], radius
+    return costs, radii

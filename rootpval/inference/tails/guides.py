@@ -114,7 +114,7 @@ class _RatioGradient:
         held: Sequence[int] | Integers,
         bounds: geometry.Bounds,
     ) -> None:
-        self.ensemble, self.statistic, self.root = ensemble, statistic, np.sqrt(max(q, 0.25))
+        self.ensemble, self.statistic, self.root = ensemble, statistic, np.sqrt(max(q, 1e-3))
         free = statistic.free.copy()
         free[np.array(held, dtype=np.int64)] = False
         self._fits_strength = free[statistic.strengths].any()
@@ -141,7 +141,7 @@ class _RatioGradient:
                 by_counts,
                 2 * (scores(best.theta) - scores(null.theta)),
                 rise,
-                np.abs(root - self.root) < 0.5,
+                np.abs(root - self.root) < min(0.5, 0.3 * self.root),
             )
 
         first = at_points(ensemble, starts)

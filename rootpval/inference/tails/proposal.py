@@ -34,15 +34,15 @@ def single(ensemble: Ensemble, anchor: Anchors) -> Mixture:
 
 def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mixture:
     """The anchors, weaker copies down to the null itself, and a stronger copy beyond the threshold."""
-    z, trusted = max(depth(anchors), 0.1), _trusted(anchors)
+    z, trusted = min(max(depth(anchors), 0.1), 40), _trusted(anchors)
     # A search that fell short of the threshold does not prove that the tail has no part that way.
     shares = np.full(len(trusted), _DOUBTFUL_SHARE / max((~trusted).sum(), 1))
     ordinary = trusted & ~anchors.whole
     shares[ordinary] = _shares(ensemble, anchors.take(ordinary))
     if anchors.whole.any():
         # Parts of events make an anchor look likelier than it is, so whole ones do not compete with those.
-        sparse = shares[ordinary & (anchors.tilts.max(axis=1) > 2)].sum()
-        shares[anchors.whole] = sparse / 2 * _shares(ensemble, anchors.take(anchors.whole))
+        whole, sparse = anchors.take(anchors.whole), shares[ordinary & (anchors.tilts.max(axis=1) > 2)].sum()
+        shares[anchors.whole] = sparse * (_shares(ensemble, whole) + special.softmax(-whole.surprise / 3)) / 2
     kept = (shares > 1e-6 / len(shares)) & (trusted | (anchors.surprise > 0.01))
     anchors, shares, trusted = anchors.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
     anchors, shares = _with_whole_events(ensemble, anchors, shares, trusted)
@@ -74,7 +74,7 @@ def with_ladder(ensemble: Ensemble, anchors: Anchors, ladder_share: float) -> Mi
 def _shares(ensemble: Ensemble, anchors: Anchors) -> Floats:
     """Shares that give a toy the same weight at every anchor, which is the least variance.
 
-    A tenth is spread more evenly, for parts of the tail that are larger than their anchors suggest.
+    A fifth is spread more evenly, for parts of the tail that are larger than their anchors suggest.
     """
     ratios = Components(ensemble, anchors.tilts, anchors.shifts).log_ratios(
         anchors.means, anchors.shifts, anchors.base
@@ -84,7 +84,8 @@ def _shares(ensemble: Ensemble, anchors: Anchors) -> Floats:
     for _ in range(12 * (len(peaks) > 1)):
         log_shares -= log_shares.max()
         log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
-    shares: Floats = 0.9 * special.softmax(log_shares) + 0.1 * special.softmax(-anchors.surprise / 2)
+    evenly = special.softmax(-anchors.surprise / 2) + special.softmax(-anchors.surprise / 8)
+    shares: Floats = 0.8 * special.softmax(log_shares) + 0.1 * evenly
     return shares
 
 
@@ -97,7 +98,7 @@ def _with_whole_events(
     can lie far down its flank, where the null has more.
     """
     added = ((anchors.means - anchors.base) * (anchors.tilts > 1)).sum(axis=1)
-    rows = np.flatnonzero(trusted & (anchors.tilts.max(axis=1) > 3) & (added < _FEW_EVENTS))
+    rows = np.flatnonzero(trusted & (anchors.tilts.max(axis=1) > 3) & (added > 0) & (added < _FEW_EVENTS))
     if not rows.size:
         return anchors, shares
     few, events = anchors.take(rows), np.arange(1, _FEW_EVENTS + 2)[:, None, None]

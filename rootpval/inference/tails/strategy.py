@@ -20,6 +20,7 @@ from rootpval.sampling.sampler import AUDIT_LIMIT, Sampler, Trial, draw, draw_un
 from rootpval.sampling.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
 from rootpval.sampling.tally import LOG_WEIGHT, PARAMETERS, Tally, Y
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
+from rootpval.statistics.linear import Linear
 
 logger = logging.getLogger(__name__)
 
@@ -181,7 +182,9 @@ class _Strategy:
         # A glance shows whether a huge signal is out of range, which spares its many fine anchors.
         huge = isinstance(trial.statistic, LikelihoodRatio) and (trial.threshold or 0) > _DEEPEST**2
         anchors = guides.find_anchors(trial, roughly=huge)
-        if proposal.depth(anchors) > _DEEPEST and anchors.reached.any():
+        if proposal.depth(anchors) > _DEEPEST and (
+            huge or (anchors.reached.any() and isinstance(trial.statistic, Linear))
+        ):
             tally = draw(
                 Plain(trial), self.runner, self._draws(self.options.toys or _FEWEST_PLAIN_TOYS), "plain toys"
             )
