@@ -86,10 +86,11 @@ def test_an_absurd_observed_value_gets_a_bound():
 
 
 @pytest.mark.parametrize(
-    ("b", "c", "kappa", "seen"), [(270, 0.007, 10, 434), (9, 0.005, 3, 63), (100, 1e-4, 10, 2000)]
+    ("b", "c", "kappa", "seen"),
+    [(270, 0.007, 10, 434), (9, 0.005, 3, 63), (100, 1e-4, 10, 2000), (0.4, 0.05, 2, 12)],
 )
 def test_a_tiny_background_that_is_known_to_a_large_factor(b, c, kappa, seen):
     u, step = np.linspace(-6, 12, 180_001, retstep=True)
     truth = step * (stats.norm.pdf(u) * stats.poisson.sf(seen - 1, b + c * float(kappa) ** u)).sum()
     test = analysis(counting(seen, b=b, c="c"), {"c": {"value": c, "lognormal": kappa}}, statistic="count")
-    assert_p(test.run(seed=1), truth)
+    assert_p(test.run(seed=1, precision=0.02), truth)

@@ -38,7 +38,7 @@ def test_a_discovery():
         "p (2.87 +- 0.14)e-07",
         "z 5.0000 +- 0.0096",
         "asymptotic p 2.87e-07 (z = 5.00)",
-        "method importance. No pilot toy reached the observed value.",
+        "method importance: No pilot toy reached the observed value.",
         "in the tail 900, effectively 400",
         "failed fits 3",
         "mean_weight 0.4 4 passed",

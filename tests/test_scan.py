@@ -5,7 +5,7 @@ import pytest
 from scanning import counting, exact_cls, global_p_of_separate_bins, own_bin, separate_bins
 from scipy import special, stats
 
-from rootpval import Analysis, InputError, limits
+from rootpval import Analysis, InputError, sizes
 from rootpval.inference.scans.findings import BANDS, FAILED
 from rootpval.sampling import checkpoint, workers
 
@@ -175,7 +175,7 @@ def test_bad_scans_are_refused():
         counting({"b": [-1, -2]}, 3).scan()
     with pytest.raises(InputError, match=r"no \[scan\]"):
         counting({}, 3).scan()
-    with pytest.raises(InputError, match=str(limits.MAX_SCAN_POINTS)):
+    with pytest.raises(InputError, match=str(sizes.MAX_SCAN_POINTS)):
         counting({"s": {"from": 1, "to": 2, "points": 10**9}})
 
 

@@ -12,6 +12,7 @@ _DIAGONAL_PROBES = 200
 _PROBES_FOLLOWED = 16
 _RADIUS_STEP = 1.35
 _FURTHEST = 38.0
+_STOPS = (0.15, 0.35, 0.55, 0.7, 0.85, 1.0)
 # A way in that is this much more surprising than the best still holds a percent of p.
 _EXTRA_SURPRISE = 5.0
 
@@ -69,11 +70,21 @@ def _through_priors(ensemble: Ensemble, linearise: Linearise, anchors: Anchors) 
     lengths = solve_increasing(gone, 1.0, radii[rows, chosen], radii[rows, chosen], 0.01)
     shifts, left = lengths[:, None] * directions[chosen], np.maximum(1 - gone(lengths), 0)[:, None]
     settled = settle(ensemble, linearise, left * anchors.tilts[rows], shifts, origins=rows)
-    # On a steep prior the search can slide back to the first anchor, so its start is kept as well.
-    return [
-        settled,
-        Anchors.of(ensemble, left * anchors.tilts[rows], shifts, (left[:, 0] < 0.02) & anchors.reached[rows]),
-    ]
+    # The edge of the tail can be nearly as close all the way there, and on a steep prior the search can
+    # slide back along it. So points on the way are kept too, with the tilts that take them to the edge.
+    rows, shifts = np.tile(rows, len(_STOPS)), np.concatenate([stop * shifts for stop in _STOPS])
+    base, tilts = ensemble.truth(shifts).means, anchors.tilts[rows]
+
+    def gained(factors: Floats) -> Floats:
+        return np.asarray(
+            (gradients[rows] * (ensemble.tilted(base, factors[:, None] * tilts) - base)).sum(axis=1)
+        )
+
+    wanted = np.maximum(1 - (gradients[rows] * (base - ensemble.means)).sum(axis=1), 1e-6)
+    most = 100 / np.abs(tilts).max(axis=1, initial=1e-6)
+    factors = solve_increasing(gained, wanted, np.minimum(wanted, 1), most, 0.01)
+    reached = anchors.reached[rows] & (gained(factors) > wanted - 0.03)
+    return [settled, Anchors.of(ensemble, factors[:, None] * tilts, shifts, reached)]
 
 
 def _directions(normals: int) -> Floats:

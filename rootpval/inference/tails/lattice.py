@@ -69,7 +69,7 @@ def _classes(anchors: Anchors) -> Flags:
 
 
 def _candidates(anchors: Anchors, classes: Flags) -> tuple[Floats, Floats]:
-    """Numbers of events (anchors, candidates, classes), and a low guess at the surprise of passing with them."""
+    """Numbers of events (anchors, candidates, classes), and a low guess at the surprise of each way."""
     base, means, worth = (
         (classes * values[:, None]).sum(axis=2)[:, None]
         for values in (anchors.base, anchors.means, anchors.means * anchors.tilts)
@@ -90,6 +90,6 @@ def _candidates(anchors: Anchors, classes: Flags) -> tuple[Floats, Floats]:
     spread = (anchors.base * others**2).sum(axis=1) + (anchors.shifts**2).sum(axis=1) + 1e-300
     by_events = missing / (others.max(axis=1, keepdims=True, initial=0) + 1e-100)
     rest = np.minimum(
-        missing**2 / (2 * spread[:, None]), np.where(others.any(axis=1)[:, None], by_events, np.inf)
+        missing**2 / (2 * spread[:, None]), np.where(others.any(axis=1, keepdims=True), by_events, np.inf)
     )
     return events, np.where(possible & np.isfinite(rest), surprise + rest, np.inf)
