@@ -19,7 +19,7 @@ from rootpval.model.placing import place_events
 from rootpval.model.priors import Priors
 from rootpval.sizes import MAX_EVENTS_PER_TOY
 
-_VALUES_PER_BLOCK = 1_500_000
+_VALUES_PER_BLOCK = 3_000_000
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rootpval.model.likelihood_kernels import Observed, Parabolas, Sums, add_blo
 if TYPE_CHECKING:
     from rootpval.model.model import Model
 
-_CACHED_VALUES = 800_000
+_CACHED_VALUES = 1_200_000
 _NO_ROWS = np.empty((0, 0))
 
 # glibc hands freed blocks above a threshold back to the system, and faulting them in again costs more than

@@ -55,8 +55,10 @@ class Trial:
         return rows_of(self.sign * values.y, log_weights, values.status, theta), values
 
     def audit(self, experiments: Experiments, values: Values, most_important: int, block: int) -> float:
-        """Audit this toy, and in the first block another."""
-        toys: Integers = np.unique([most_important, 0 if block == 0 else most_important])
+        """Audit this toy, and another in the first block unless that is a small top-up."""
+        toys: Integers = np.unique(
+            [most_important, 0 if block == 0 and len(experiments) > 100 else most_important]
+        )
         return self.statistic.audit(experiments, values, toys) if self.audited else 0.0
 
 

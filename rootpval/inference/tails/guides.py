@@ -83,9 +83,12 @@ def point_with_asimov_q(
 
     def measure(theta: Floats) -> Floats:
         asimov = twin.asimov(theta)
-        return 2 * (_fit_roughly(null, asimov, origins).value + twin.log_density(theta, asimov))
+        halves = _fit_roughly(null, asimov, origins).value + twin.log_density(theta, asimov)
+        return np.sqrt(2 * np.maximum(halves, 0))  # The root is nearly linear, so is found sooner.
 
-    return geometry.along(origins, directions * q**0.5, bounds or statistic.bounds, measure, q, rtol=1e-3)
+    return geometry.along(
+        origins, directions * q**0.5, bounds or statistic.bounds, measure, q**0.5, rtol=1e-3
+    )
 
 
 def _linear_anchor(ensemble: Ensemble, statistic: Linear, sign: int, threshold: float) -> Anchors:
