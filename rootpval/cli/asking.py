@@ -7,8 +7,6 @@ from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from numba.core import entrypoints
-
 from rootpval.analysis import Analysis, load
 from rootpval.cli.cluster import connected, is_cluster_failure
 from rootpval.cli.interruption import Interrupted
@@ -33,13 +31,13 @@ def loaded(path: Path) -> Iterator[Analysis]:
 
 @contextmanager
 def _without_numba_extensions() -> Iterator[None]:
-    """numba would import every package that extends it, such as Awkward. Only users' code needs them."""
-    before = getattr(entrypoints, "_already_initialized", False)
-    entrypoints._already_initialized = True
+    from rootpval.compiled import skip_extensions
+
+    skip_extensions(True)
     try:
         yield
     finally:
-        entrypoints._already_initialized = before
+        skip_extensions(False)
 
 
 def ask(

@@ -11,6 +11,7 @@ from rootpval.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED, Fits
 from rootpval.fit.fitters import fit_confirmed
+from rootpval.fit.geometry import at_distance
 from rootpval.fit.search import search_for_data
 from rootpval.inference.tails.guides import point_with_asimov_q
 from rootpval.inference.validity import check_data, check_rates, check_widths
@@ -87,10 +88,30 @@ class Problem:
         if self.data is not None:
             self._measure()
         deep = isinstance(self.statistic, LikelihoodRatio) and (self.observed or 0) > _COARSE_Q
-        if self.fits_data or deep:
-            points = np.array([theta for theta in (self.null, self.alternative) if theta is not None])
+        reshaped = self._reshaped() if model.unbinned else []
+        if self.fits_data or deep or reshaped:
+            points = np.array(
+                [theta for theta in (self.null, self.alternative, *reshaped) if theta is not None]
+            )
             fineness = min(((self.observed or 0) / _COARSE_Q) ** 0.5, 4) if deep else 1
             self.cells = cut_into_cells(model, points, self.cells, fineness)
+
+    def _reshaped(self) -> list[Floats]:
+        """Points near the threshold in each tested parameter of a shape. Proposals need cells for these."""
+        statistic, model = self.statistic, self.model
+        if not isinstance(statistic, LikelihoodRatio) or not 0 < (self.observed or 0) < 1e4:
+            return []
+        in_shapes = model.mask(
+            {name for c in model.unbinned for s in c.samples for name in s.shape.parameters}
+        )
+        columns = statistic.strengths[in_shapes[statistic.strengths]].tolist()
+        rays = np.array(
+            [side * np.eye(1, len(self.null), c)[0] for c in columns for side in statistic.sides(c)]
+        )
+        if not rays.size:
+            return []
+        origins, distance = np.tile(self.null, (len(rays), 1)), np.sqrt(self.observed or 0)
+        return list(at_distance(self.cells.twin, origins, rays, statistic.bounds, distance))
 
     def fitted(self, hypothesis: Mapping[str, float], name: str) -> Floats:
         """The hypothesis, with the other parameters at their global fit to the data if there is one."""

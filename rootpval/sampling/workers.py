@@ -1,5 +1,6 @@
 """Calling one function many times: inline while that is quicker, then through an executor."""
 
+import gc
 import hashlib
 import os
 import pickle
@@ -14,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 
+from rootpval import compiled
 from rootpval.errors import InputError
 
 # Seconds of work from which workers pay: our own must start and import, a user's are waiting.
@@ -87,7 +89,7 @@ def _pack(value: Any) -> bytes:
         ) from error
 
 
-def _prepare_worker(parent: int) -> None:
+def _prepare_worker(parent: int, numba_extensions: bool) -> None:
     """Leave Ctrl-C to the parent, and end when the parent has ended."""
 
     def watch() -> None:
@@ -96,6 +98,10 @@ def _prepare_worker(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Starting is the serial part of a run. Imports make many objects and no garbage.
+    gc.set_threshold(100_000)
+    if not numba_extensions:
+        compiled.skip_extensions(True)
     if os.name == "posix":  # Only there does an orphan get a new parent.
         threading.Thread(target=watch, daemon=True).start()
 
@@ -184,7 +190,10 @@ class Workers:
 
                 self._width = min(self._jobs, max(2, loky.cpu_count()))
                 self._pool = loky.ProcessPoolExecutor(
-                    self._width, initializer=_prepare_worker, initargs=(os.getpid(),), env=_WORKER_ENVIRONMENT
+                    self._width,
+                    initializer=_prepare_worker,
+                    initargs=(os.getpid(), not compiled.extensions_skipped()),
+                    env=_WORKER_ENVIRONMENT,
                 )
             return self._pool, self._width
         if time.monotonic() >= self._recount_at:  # A cluster may grow.
