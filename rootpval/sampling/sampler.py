@@ -7,15 +7,16 @@ from typing import Protocol
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
+from rootpval.arrays import Floats
 from rootpval.model.ensemble import Ensemble
 from rootpval.model.experiments import Experiments
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.tally import Binning, Tally, rows_of
 from rootpval.statistics.base import Statistic, Values
 
-# An audit fails when Minuit lowers -2 ln L by more than this.
+# An audit fails when Minuit lowers -2 ln L by more than this at the threshold.
 AUDIT_LIMIT = 0.01
+_LARGEST_ALLOWANCE = 20
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,14 @@ class Trial:
 
     def audit(self, experiments: Experiments, values: Values, most_important: int, block: int) -> float:
         """Audit this toy, and another in the first block unless that is a small top-up."""
-        toys: Integers = np.unique(
-            [most_important, 0 if block == 0 and len(experiments) > 100 else most_important]
-        )
-        return self.statistic.audit(experiments, values, toys) if self.audited else 0.0
+        toys = {most_important, 0 if block == 0 and len(experiments) > 100 else most_important}
+        largest = 0.0
+        for toy in toys if self.audited else ():
+            # Far from the threshold, a shallow second minimum changes nothing.
+            away = 0.0 if self.threshold is None else abs(self.sign * values.y[toy] - self.threshold)
+            allowance = 1 + min(away, _LARGEST_ALLOWANCE - 1)
+            largest = max(largest, self.statistic.audit(experiments, values, np.array([toy])) / allowance)
+        return largest
 
 
 class Sampler(Protocol):
