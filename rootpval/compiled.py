@@ -43,4 +43,4 @@ def skip_extensions(skip: bool) -> None:
 
 
 def extensions_skipped() -> bool:
-    return entrypoints.__dict__.get("_already_initialized") == _SKIPPED
+    return bool(entrypoints.__dict__.get("_already_initialized") == _SKIPPED)

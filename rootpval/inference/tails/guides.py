@@ -84,7 +84,8 @@ def point_with_asimov_q(
     def measure(theta: Floats) -> Floats:
         asimov = twin.asimov(theta)
         halves = _fit_roughly(null, asimov, origins).value + twin.log_density(theta, asimov)
-        return np.sqrt(2 * np.maximum(halves, 0))  # The root is nearly linear, so is found sooner.
+        # The root of q is nearly linear, so it is found sooner.
+        return np.asarray(np.sqrt(2 * np.maximum(halves, 0)))
 
     return geometry.along(
         origins, directions * q**0.5, bounds or statistic.bounds, measure, q**0.5, rtol=1e-3
