@@ -34,6 +34,9 @@ _BATCHES = 24
 _PLAIN_IF_GUIDED, _PLAIN_OTHERWISE = 0.02, 0.002
 _PLAIN_HITS = 40
 _LADDER_SHARE = 0.2
+_MOST_ANCHORS = 500
+# An anchor that is this much more surprising than its point's best adds about a percent.
+_NEGLIGIBLE = 4.5
 _MOST_AIMED_POINTS = 1000
 _MOST_AIMED_VALUES = 2_000_000
 _KEPT_VALUES = 20_000_000
@@ -234,7 +237,7 @@ def _anchors(
     found = runner.map(partial(_find_anchors, meshes), aims, Anchors, "aiming at each point")
     if isinstance(found[0], Exception):
         raise found[0]
-    parts = [anchors for anchors in found if isinstance(anchors, Anchors)]
+    parts = [_leading(a, max(_MOST_ANCHORS // len(found), 2)) for a in found if isinstance(a, Anchors)]
     least = max(proposal.depth(parts[0]), 0.5) ** 2 / 2
     targets = np.concatenate([np.maximum(a.surprise - proposal.depth(a) ** 2 / 2, 0) + least for a in parts])
     ensemble, anchors = _on_cells(trials[best].ensemble, meshes), Anchors.joined(parts)
@@ -248,6 +251,16 @@ def _anchors(
     anchors = scaled(factors)
     # An anchor that stays shallow, as for a signal that adds nothing, would take all the toys.
     return ensemble, anchors.take(anchors.surprise >= min(0.8 * least, anchors.surprise.max()))
+
+
+def _leading(anchors: Anchors, most: int) -> Anchors:
+    """The likeliest anchors that lie apart. Every toy is weighed against those of all the points."""
+    surprise, vectors, kept = anchors.surprise, anchors.vectors, list[int]()
+    order = np.lexsort((surprise, ~anchors.reached))
+    for row in order[(anchors.whole | (surprise < surprise[order[0]] + _NEGLIGIBLE))[order]].tolist():
+        if len(kept) < most and (((vectors[kept] - vectors[row]) ** 2).sum(axis=1) > 2.0**2).all():
+            kept.append(row)
+    return anchors.take(np.array(kept))
 
 
 def _on_cells(ensemble: Ensemble, meshes: Sequence[Floats]) -> Ensemble:
