@@ -72,8 +72,7 @@ def sweep(model: Model, theta: Floats, column: int, box: Bounds) -> tuple[float,
 
 def winding(model: Model, theta: Floats, which: Flags, box: Bounds) -> list[int]:
     """Those of `which` that act as a peak's position does, so that a fit in them has many minima."""
-    in_shapes = model.mask({name for c in model.channels for s in c.samples for name in s.shape.parameters})
-    candidates = np.flatnonzero(which & in_shapes & np.isfinite(box[1] - box[0]))
+    candidates = np.flatnonzero(which & model.in_shapes & np.isfinite(box[1] - box[0]))
     sweeps = {column: sweep(model, theta, column, box) for column in candidates.tolist()}
     return [column for column, (path, diameter) in sweeps.items() if path > 2.2 * diameter > 1e-9]
 

@@ -77,11 +77,10 @@ def position_grid(twin: Model, theta: Floats, column: int, box: Bounds) -> Grid:
 def fold_grids(twin: Model, theta: Floats, free: Flags, least: float, most: int) -> list[Grid]:
     """Starts on either side of the `most` deepest folds that the free parameters have beyond `least`."""
     loose, (low, high) = geometry.unconstrained(twin), twin.plausible
-    in_shapes = twin.mask({name for c in twin.channels for s in c.samples for name in s.shape.parameters})
     # A coupling without a range is followed far beyond its plausible values.
     wide = np.clip([low - 10 * (high - low), high + 10 * (high - low)], twin.low, twin.high)
     low, high = np.where(loose, wide, twin.prior_interval(_FOLD_REACH))
-    depths = geometry.folds(twin, theta, free & ~in_shapes, (low, high))
+    depths = geometry.folds(twin, theta, free & ~twin.in_shapes, (low, high))
     grids = []
     for column in np.argsort(-depths, kind="stable")[: min(most, int((depths > least).sum()))]:
         shares = np.linspace(0.03, 0.97, 8) if loose[column] else np.array([0.35, 0.65])

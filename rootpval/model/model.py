@@ -65,6 +65,11 @@ class Model:
         mask[[self.index[name] for name in names]] = True
         return mask
 
+    @cached_property
+    def in_shapes(self) -> Flags:
+        """The parameters on which some sample's shape depends."""
+        return self.mask({name for c in self.channels for s in c.samples for name in s.shape.parameters})
+
     def point(self, values: Mapping[str, float], others: Floats | None = None) -> Floats:
         """One parameter point with these values, and the rest from `others` or the nominal ones."""
         theta = (self.values if others is None else others).copy()

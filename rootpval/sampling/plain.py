@@ -7,7 +7,7 @@ import numpy as np
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import Tally, Y, tally_rows
 
-_AUDIT_EVERY = 8  # blocks
+AUDIT_EVERY = 8  # blocks
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Plain:
         rows, values = trial.evaluate(experiments, -np.log(trial.toys_per_draw))
         audit = (
             trial.audit(experiments, values, int(rows[:, Y].argmax()), block)
-            if block % _AUDIT_EVERY == 0
+            if block % AUDIT_EVERY == 0
             else 0.0
         )
         return replace(tally_rows(trial.binning, rows, unit, units, len(unit)), audit=audit)

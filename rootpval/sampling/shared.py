@@ -9,6 +9,7 @@ import numpy as np
 
 from rootpval.arrays import Floats, Integers
 from rootpval.errors import InputError
+from rootpval.sampling.plain import AUDIT_EVERY
 from rootpval.sampling.runner import Runner
 from rootpval.sampling.sampler import Trial
 from rootpval.sampling.tally import PARAMETERS, Tally, Y, tally_rows
@@ -16,7 +17,6 @@ from rootpval.sampling.tally import PARAMETERS, Tally, Y, tally_rows
 # Blocks stay short enough to be spread over workers, and long enough to hide the cost of a call.
 _EVALUATIONS_PER_BLOCK = 100_000
 _FEWEST_TOYS_PER_BLOCK = 500
-_AUDIT_EVERY = 8  # blocks
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class _Round:
             except InputError as error:
                 errors[i] = str(error)
                 continue
-            if block % _AUDIT_EVERY == 0:
+            if block % AUDIT_EVERY == 0:
                 audits[i] = trial.audit(experiments, fits, int(found[:, Y].argmax()), block)
             tally = tally_rows(trial.binning, found, unit, draws, toys)
             counts[i], heaviest[i] = (tally.tail_toys, tally.failed, tally.refitted), tally.heaviest

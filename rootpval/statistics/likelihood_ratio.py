@@ -63,7 +63,7 @@ class LikelihoodRatio(Statistic):
     folds
         Further starts for nuisance parameters that have two minima.
     box
-        The ranges over which they are searched.
+        The ranges of the `searched` parameters.
     """
 
     def __init__(
@@ -145,7 +145,7 @@ class LikelihoodRatio(Statistic):
 
     def _roams(self, twin: Model, column: int) -> bool:
         """Whether a constraint is so loose that the signal can move off itself within it."""
-        if not any(twin.names[column] in s.shape.parameters for c in twin.channels for s in c.samples):
+        if not twin.in_shapes[column]:
             return False
         values = np.linspace(self.box[0][column], self.box[1][column], 5)[:, None]
         signals = self._signals(twin, geometry.varied(self.theta, np.array([column]), values))

@@ -49,7 +49,7 @@ def estimate_tail(trial: Trial, options: Options, runner: Runner, best_fit: Floa
                 estimate, checks={**estimate.checks, "audit": check(estimate.tally.audit, AUDIT_LIMIT)}
             )
         logger.warning(
-            "The audit of the fast fits gave %.3g, so every toy now goes through it.", estimate.tally.audit
+            "The audit of the fast fits gave %.3g, so all toys now go through Minuit.", estimate.tally.audit
         )
         spent = estimate.evaluations
     trial = replace(trial, statistic=trial.statistic.fitted_by(fit_slow), audited=False)
