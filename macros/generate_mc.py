@@ -12,7 +12,7 @@ import numpy as np
 import uproot
 import vector
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 
 SEED = 1
 MUON_MASS = 0.1056583755  # GeV, as all masses here

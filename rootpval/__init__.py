@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rootpval import clockwork as clockwork
     from rootpval.analysis import Analysis as Analysis
     from rootpval.analysis import load as load
-    from rootpval.description import *  # noqa: F403
+    from rootpval.config import *  # noqa: F403
     from rootpval.errors import InputError as InputError
     from rootpval.results.check import Check as Check
     from rootpval.results.kinds import merge as merge
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that `rootpval --help` starts at once.
 _HOMES = {
     **dict.fromkeys(("Analysis", "load"), "analysis"),
-    **dict.fromkeys(("Axis", "Channel", "Correlation", "Parameter", "Sample"), "description"),
-    **dict.fromkeys(("Systematic", "Test", "Toys", "Workspace"), "description"),
+    **dict.fromkeys(("Axis", "Channel", "Correlation", "Parameter", "Sample"), "config"),
+    **dict.fromkeys(("Systematic", "Test", "Toys", "Workspace"), "config"),
     **dict.fromkeys(("merge", "read_result"), "results.kinds"),
     "Check": "results.check",
     "InputError": "errors",

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from rootpval.description import Description, Test, validated
+from rootpval.config import Description, Test, validated
+from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
 from rootpval.inference.problem import Problem, Question
 from rootpval.inference.run import run_test
-from rootpval.io.analysis_file import read_description
-from rootpval.io.build import build
+from rootpval.readers.build import build
 from rootpval.results.run import Result
 from rootpval.session import A, Keywords, PathLike, Session, answer, options_of
 from rootpval.statistics.registry import Choice
@@ -44,7 +44,7 @@ class Analysis:
         self._record["test"] = self._record.get("test", {}) | {"null": setup.null}
         self._fingerprints, self._paths = dict(setup.fingerprints), set(setup.paths)
         self._question = Question(
-            definition=setup.definition,
+            spec=setup.spec,
             data=setup.data,
             null=setup.null,
             alternative=setup.alternative,
@@ -55,9 +55,9 @@ class Analysis:
         )
 
     def __repr__(self) -> str:
-        definition, title = self._question.definition, self.description.title
-        free = sum(not parameter.fixed for parameter in definition.parameters)
-        counts = f"channels: {len(definition.channels)}, free parameters: {free}"
+        spec, title = self._question.spec, self.description.title
+        free = sum(not parameter.fixed for parameter in spec.parameters)
+        counts = f"channels: {len(spec.channels)}, free parameters: {free}"
         return f"<Analysis{f' {title!r}' if title else ''}: {self._question.statistic.name}, {counts}>"
 
     def _choice(self, test: Test, folder: Path) -> Choice:

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import chain, value_of
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
+from rootpval.formula.dual import chain, value_of
 
 COLLISION_ENERGY = 13_000.0
 MAX_MODES = 100_000

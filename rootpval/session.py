@@ -10,12 +10,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
-from rootpval.description import Test, Toys, validated
+from rootpval.config import Test, Toys, validated
 from rootpval.errors import InputError, WriteError, suggestion
 from rootpval.inference.options import Options
+from rootpval.parallel.checkpoint import Checkpoint
+from rootpval.parallel.runner import Progress, Runner
 from rootpval.results.base import Answer
-from rootpval.sampling.checkpoint import Checkpoint
-from rootpval.sampling.runner import Progress, Runner
 
 PathLike = str | os.PathLike[str]
 A = TypeVar("A", bound=Answer)

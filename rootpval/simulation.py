@@ -9,18 +9,18 @@ from typing import Annotated, Any, Literal, Self, Unpack
 import numpy as np
 from pydantic import Field, model_validator
 
-from rootpval.description import Parameter, Toys, validated
-from rootpval.description.base import BadKeyError, Count, NonNegative, Number, Table, at
+from rootpval._util.tables import BadKeyError, Count, NonNegative, Number, Table, at
+from rootpval.config import Parameter, Toys, validated
+from rootpval.config.record import as_plain_data
 from rootpval.errors import InputError
 from rootpval.inference.simulated.run import SimulatedTest, run_simulated
-from rootpval.io.build import check_hypothesis
-from rootpval.io.channels import model_parameters
 from rootpval.io.destination import check_output
-from rootpval.io.record import as_plain_data
-from rootpval.model import parts
+from rootpval.model.spec import ModelSpec
+from rootpval.readers.build import check_hypothesis
+from rootpval.readers.channels import model_parameters
 from rootpval.results.run import Result
-from rootpval.sampling.simulated import Experiment, Functions
 from rootpval.session import Keywords, Session, answer
+from rootpval.toys.simulated import Experiment, Functions
 
 _TRIAL_TOYS = 16
 
@@ -122,7 +122,7 @@ class Simulation:
         held = {*hypothesis, *(name for name, p in parameters.items() if p.fixed)}
         return Experiment(
             self._functions,
-            parts.Definition(tuple(parameters.values()), ()),
+            ModelSpec(tuple(parameters.values()), ()),
             theta,
             held,
             1 if settings.tail == "right" else -1,

@@ -5,8 +5,8 @@ from pathlib import Path
 import hist
 import numpy as np
 
-from rootpval.description import Description
-from rootpval.io.build import build
+from rootpval.config import Description
+from rootpval.readers.build import build
 
 
 def built(channel, folder=Path(), **tables):
@@ -14,7 +14,7 @@ def built(channel, folder=Path(), **tables):
 
 
 def samples_of(setup):
-    return {sample.name: sample for sample in setup.definition.channels[0].samples}
+    return {sample.name: sample for sample in setup.spec.channels[0].samples}
 
 
 def weighted(counts, variances=None, edges=None):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rootpval.sampling import checkpoint, workers
+from rootpval.parallel import checkpoint, workers
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.integrate import quad
 
-from rootpval.dual import Dual, derivatives_of, value_of
+from rootpval.formula.dual import Dual, derivatives_of, value_of
 from rootpval.model.shapes import make_shape
 
 WINDOW = (100.0, 160.0)

@@ -33,7 +33,7 @@ def test_imports_point_up_the_table():
 
 
 def test_only_io_imports_uproot():
-    assert {part_of(path) for path, name in imports() if name[0] == "uproot"} == {"io"}
+    assert {part_of(path) for path, name in imports() if name[0] == "uproot"} == {"io", "rootio"}
 
 
 def test_private_names_stay_in_their_module():

@@ -214,7 +214,7 @@ def test_dimuon_bins_and_derivatives():
 
 def test_example_of_the_manual():
     channel = tomllib.loads(manual.blocks("clockwork.md", "toml")[0])["channels"]["ee"]
-    model = Model(built(channel, parameters={"mu": {"value": 1}}).definition)
+    model = Model(built(channel, parameters={"mu": {"value": 1}}).spec)
     without, with_signal = model.expected(np.array([[0.0], [1.0]])).sum(axis=1)
     assert without == pytest.approx(178000)
     assert with_signal - without == pytest.approx(264, abs=0.5)

@@ -16,8 +16,8 @@ import awkward as ak
 import numpy as np
 import uproot
 
-from rootpval.io.reader import Reader, Request
-from rootpval.sources import Source
+from rootpval.rootio.reader import Reader, Request
+from rootpval.rootio.sources import Source
 
 BASKET = 100_000
 

@@ -8,17 +8,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rootpval import Analysis, Result
-from rootpval.arrays import Floats
-from rootpval.description import Description, validated
+from rootpval._util.arrays import Floats
+from rootpval.config import Description, validated
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
 from rootpval.inference.run import make_trial
-from rootpval.inference.tails import guides, proposal
-from rootpval.io.build import build
-from rootpval.model.ensemble import Ensemble
-from rootpval.sampling.importance import Importance
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import draw
+from rootpval.parallel.runner import Runner
+from rootpval.proposals import gradients, ladder
+from rootpval.readers.build import build
+from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.importance import Importance
+from rootpval.toys.sampler import draw
 
 Tables = dict[str, Any]
 Rows = list[dict[str, float | str]]
@@ -53,7 +53,7 @@ def with_asimov_data(tables: Tables, q: float) -> Analysis:
 
 def make_problem(tables: Tables, observed: float | None = None) -> Problem:
     setup = build(validated(Description, tables), Path())
-    return Problem(Question(setup.definition, setup.data, setup.null, observed=observed))
+    return Problem(Question(setup.spec, setup.data, setup.null, observed=observed))
 
 
 def weighted_tail(
@@ -66,7 +66,7 @@ def weighted_tail(
     trial, _ = make_trial(problem, Options())
     if null is not None:
         trial = replace(trial, ensemble=Ensemble(problem.cells, null, problem.kind, problem.question.null))
-    mixture = proposal.single(trial.ensemble, guides.at_points(trial.ensemble, source[None]))
+    mixture = ladder.single(trial.ensemble, gradients.at_points(trial.ensemble, source[None]))
     with Runner(seed) as runner:
         return draw(Importance(trial, mixture), runner, toys, "weighted toys").probability()
 

@@ -7,7 +7,7 @@ from common import GREEN, Rows, make_problem, peak_on_exponential, weighted_tail
 from matplotlib.figure import Figure
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.plots import style
 
 PRECISION = 0.1

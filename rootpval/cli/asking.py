@@ -12,7 +12,7 @@ from rootpval.cli.cluster import connected, is_cluster_failure
 from rootpval.cli.interruption import Interrupted
 from rootpval.cli.progress import announcing_compilation, progress_bar
 from rootpval.cli.resuming import own_checkpoint
-from rootpval.io.analysis_file import read_description
+from rootpval.config.analysis_file import read_description
 from rootpval.statistics.registry import NAMES
 
 
@@ -31,7 +31,7 @@ def loaded(path: Path) -> Iterator[Analysis]:
 
 @contextmanager
 def _without_numba_extensions() -> Iterator[None]:
-    from rootpval.compiled import skip_extensions
+    from rootpval._util.compiled import skip_extensions
 
     skip_extensions(True)
     try:

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from rootpval._util.names import printable
 from rootpval.cli.terminal import emit, show
 from rootpval.errors import WriteError
-from rootpval.names import printable
 
 app = typer.Typer(
     help="Toy p-values and distributions of test statistics, from ROOT files.",
@@ -156,7 +156,7 @@ def check(analysis: AnalysisFile, as_json: AsJson = False) -> None:
 @app.command()
 def inspect(file: Annotated[str, typer.Argument(metavar="FILE.root", help="A path or a URL.")]) -> None:
     """List what a ROOT file offers, and print an analysis file to start from."""
-    from rootpval.io.inspection import inspect_file
+    from rootpval.cli.inspection import inspect_file
 
     found = inspect_file(file)
     # As comments, the listing lets the whole output be saved as an analysis file.

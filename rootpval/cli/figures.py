@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rootpval.atomic import replacing
+from rootpval._util.atomic import replacing
 from rootpval.errors import InputError
 from rootpval.results.kinds import read_result
 

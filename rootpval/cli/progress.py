@@ -8,8 +8,8 @@ from typing import Any
 
 from numba.core import event
 
+from rootpval._util.names import printable
 from rootpval.cli.terminal import say
-from rootpval.names import printable
 
 SECONDS_BEFORE_BAR = 2.0
 SECONDS_BETWEEN_LINES = 30.0

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
+from rootpval._util.names import printable
 from rootpval.errors import InputError
-from rootpval.names import printable
 
 
 def say(message: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 
 _SMALLEST_HALF = 2.0**-15
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.fit.fits import FAILED, GOOD, REFITTED, Fits, Fitter
 from rootpval.fit.minuit import fit_minuit
 from rootpval.fit.newton import fit_newton

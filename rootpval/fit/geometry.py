@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
+from rootpval._util.solve import solve_increasing
 from rootpval.model.model import Model
-from rootpval.model.parts import Uniform
-from rootpval.solve import solve_increasing
+from rootpval.model.spec import Uniform
 
 Bounds = tuple[Floats, Floats]
 
@@ -28,7 +28,7 @@ def lengths(vectors: Floats) -> Floats:
 
 
 def unconstrained(model: Model) -> Flags:
-    flat = [isinstance(parameter.constraint, Uniform) for parameter in model.definition.parameters]
+    flat = [isinstance(parameter.constraint, Uniform) for parameter in model.spec.parameters]
     return np.where(model.has_prior, flat, True)
 
 

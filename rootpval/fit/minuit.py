@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from iminuit import Minuit
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.fit.fits import FAILED, GOOD, Fits
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
@@ -15,7 +15,7 @@ _ONLY = np.arange(1)
 _WALL = 1e4
 
 
-class Cost:
+class MinuitCost:
     """-ln L of one experiment as iminuit takes it. It remembers the best point that it was shown."""
 
     errordef = Minuit.LIKELIHOOD
@@ -103,14 +103,14 @@ def fit_minuit(likelihood: Likelihood, experiments: Experiments, start: Floats) 
     """Minimise -ln L with MIGRAD. The result is never worse than the start."""
     fits = Fits.starting_at(start, len(experiments))
     for toy in range(len(experiments)):
-        cost = Cost(likelihood, experiments.take(slice(toy, toy + 1)), fits.theta[toy])
+        cost = MinuitCost(likelihood, experiments.take(slice(toy, toy + 1)), fits.theta[toy])
         converged = not cost.names or cost.best_value == np.inf or _migrad(cost)
         fits.theta[toy], fits.value[toy] = cost.best_theta, cost.best_value
         fits.status[toy] = GOOD if converged else FAILED
     return fits
 
 
-def _migrad(cost: Cost) -> bool:
+def _migrad(cost: MinuitCost) -> bool:
     for attempt in range(4):
         before = cost.best_value
         minuit = cost.minuit(g2=cost.diagonal) if attempt < 2 else cost.minuit()
@@ -131,7 +131,7 @@ def _migrad(cost: Cost) -> bool:
 def errors(likelihood: Likelihood, experiment: Experiments, theta: Floats) -> Floats:
     """HESSE errors of all parameters at a minimum. NaN for those that are held, profiled or at a bound."""
     result = np.full(len(theta), np.nan)
-    cost = Cost(likelihood, experiment, theta)
+    cost = MinuitCost(likelihood, experiment, theta)
     inside = (cost.start > likelihood.low[likelihood.free]) & (cost.start < likelihood.high[likelihood.free])
     if inside.any():
         minuit = cost.minuit(inside=False, hessian=cost.curvature)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.fit import steps
 from rootpval.fit.fits import FAILED, GOOD, TOLERANCE, Fits
 from rootpval.model.experiments import Experiments

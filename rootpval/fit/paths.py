@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.fit import geometry
 from rootpval.fit.geometry import Bounds
 from rootpval.model.model import Model

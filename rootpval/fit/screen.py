@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.fit.newton import fit_newton
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Experiments
@@ -37,9 +37,9 @@ class Screen:
     ) -> None:
         from scipy import sparse
 
-        self._cells, twin = cells, cells.twin
-        background = twin.expected(theta[None])
-        excess = twin.expected(signals) - background
+        self._cells, binned = cells, cells.binned
+        background = binned.expected(theta[None])
+        excess = binned.expected(signals) - background
         ratios = excess / np.maximum(background, 1e-12 * np.abs(excess) + 1e-300)
         ratios[np.abs(ratios) < 1e-4 * np.minimum(np.abs(ratios).max(axis=1, keepdims=True), 1)] = 0
         self._ratios, self._strengths = sparse.csr_array(ratios), np.outer(sides, _STRENGTHS).ravel()
@@ -48,8 +48,10 @@ class Screen:
             logs.data = np.log(np.maximum(1 + strength * logs.data, 1e-9))
 
         counts = np.maximum(background + _CALIBRATING_STRENGTH * excess, 0)
-        centres = twin.asimov(theta[None]).take(np.zeros(len(counts), dtype=np.int64))
-        fits = fit_newton(null, Experiments(counts, (), centres.scores, centres.side_counts), theta, 1e-3)
+        centres = binned.asimov(theta[None]).take(np.zeros(len(counts), dtype=np.int64))
+        fits = fit_newton(
+            null, Experiments(counts, (), centres.global_normals, centres.global_counts), theta, 1e-3
+        )
         own = np.diagonal(self._gains(counts, fits.theta))
         self._corrections = np.maximum((fits.value + 1e-3) / np.maximum(own, 1e-3), 1)[:, None]
 
@@ -62,7 +64,7 @@ class Screen:
         return self._corrections * self._gains(self._cells.counts(experiments), null)
 
     def _gains(self, counts: Floats, null: Floats) -> Floats:
-        counts, added = np.ascontiguousarray(counts.T), self._ratios @ self._cells.twin.expected(null).T
+        counts, added = np.ascontiguousarray(counts.T), self._ratios @ self._cells.binned.expected(null).T
         best = np.full(added.shape, -np.inf)
         for logs, strength in zip(self._logs, self._strengths, strict=True):
             np.fmax(best, logs @ counts - strength * added, out=best)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
+from rootpval._util.sizes import MAX_SEARCH_POINTS
 from rootpval.errors import InputError
 from rootpval.fit import geometry
 from rootpval.fit.cover import cover
@@ -16,7 +17,6 @@ from rootpval.fit.screen import Screen
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
-from rootpval.sizes import MAX_SEARCH_POINTS
 
 # Grids are laid out for a signal of this significance. Between their points it loses under a tenth of its q.
 REFERENCE_SIGNAL = 3.0
@@ -65,27 +65,27 @@ def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floa
     return Grid(columns, values, model.mask(names), np.array(nearest))
 
 
-def position_grid(twin: Model, theta: Floats, column: int, box: Bounds) -> Grid:
+def position_grid(binned: Model, theta: Floats, column: int, box: Bounds) -> Grid:
     """A grid over one parameter that moves a peak which `theta` holds."""
     columns = np.array([column])
-    scale = REFERENCE_SIGNAL * np.sqrt(2) / geometry.sweep(twin, theta, column, box)[1]
+    scale = REFERENCE_SIGNAL * np.sqrt(2) / geometry.sweep(binned, theta, column, box)[1]
     return spanning(
-        twin, columns, box, lambda v: scale * geometry.embedded(twin, geometry.varied(theta, columns, v))
+        binned, columns, box, lambda v: scale * geometry.embedded(binned, geometry.varied(theta, columns, v))
     )
 
 
-def fold_grids(twin: Model, theta: Floats, free: Flags, least: float, most: int) -> list[Grid]:
+def fold_grids(binned: Model, theta: Floats, free: Flags, least: float, most: int) -> list[Grid]:
     """Starts on either side of the `most` deepest folds that the free parameters have beyond `least`."""
-    loose, (low, high) = geometry.unconstrained(twin), twin.plausible
+    loose, (low, high) = geometry.unconstrained(binned), binned.plausible
     # A coupling without a range is followed far beyond its plausible values.
-    wide = np.clip([low - 10 * (high - low), high + 10 * (high - low)], twin.low, twin.high)
-    low, high = np.where(loose, wide, twin.prior_interval(_FOLD_REACH))
-    depths = geometry.folds(twin, theta, free & ~twin.in_shapes, (low, high))
+    wide = np.clip([low - 10 * (high - low), high + 10 * (high - low)], binned.low, binned.high)
+    low, high = np.where(loose, wide, binned.prior_interval(_FOLD_REACH))
+    depths = geometry.folds(binned, theta, free & ~binned.in_shapes, (low, high))
     grids = []
     for column in np.argsort(-depths, kind="stable")[: min(most, int((depths > least).sum()))]:
         shares = np.linspace(0.03, 0.97, 8) if loose[column] else np.array([0.35, 0.65])
-        grid = line(twin, column, low[column] + shares * (high - low)[column])
-        grids.append(replace(grid, held=twin.mask([])))
+        grid = line(binned, column, low[column] + shares * (high - low)[column])
+        grids.append(replace(grid, held=binned.mask([])))
     return grids
 
 
@@ -150,10 +150,10 @@ def _rough_gains(grid: Grid, rough: Likelihood, experiments: Experiments, start:
     return np.where(np.isfinite(gains), gains, -1.0)
 
 
-def search_for_data(model: Model, twin: Model, free: Flags, theta: Floats) -> Search:
+def search_for_data(model: Model, binned: Model, free: Flags, theta: Floats) -> Search:
     """A search that does not trust the starts of peaks and folded parameters. It visits each twice."""
-    bounds, generic = (model.low, model.high), geometry.jittered(twin, theta, free)
-    columns = geometry.winding(twin, generic, free & geometry.unconstrained(model), bounds)
-    grids = [position_grid(twin, generic, column, bounds) for column in columns]
-    grids += fold_grids(twin, generic, free, least=0.05, most=12)
+    bounds, generic = (model.low, model.high), geometry.jittered(binned, theta, free)
+    columns = geometry.winding(binned, generic, free & geometry.unconstrained(model), bounds)
+    grids = [position_grid(binned, generic, column, bounds) for column in columns]
+    grids += fold_grids(binned, generic, free, least=0.05, most=12)
     return Search(model, free, bounds, grids * min(len(grids), 2))

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from rootpval.arrays import Floats, Integers
-from rootpval.compiled import inlined, kernel
+from rootpval._util.arrays import Floats, Integers
+from rootpval._util.compiled import inlined, kernel
 from rootpval.model.likelihood_kernels import Sums
 from rootpval.model.rate_kernels import dot
 

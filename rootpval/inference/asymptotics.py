@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 
 
 def wilks_tail(q: Floats | float, degrees_of_freedom: int, one_sided: bool) -> Floats:

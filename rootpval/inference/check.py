@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.inference.fit_report import asymptotic_keys, parameter_table
 from rootpval.inference.options import Options
@@ -14,11 +14,11 @@ from rootpval.inference.problem import Problem, Question
 from rootpval.inference.run import make_trial
 from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.model.model import Model
-from rootpval.sampling.plain import Plain
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import draw
+from rootpval.parallel.runner import Runner
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.registry import Choice
+from rootpval.toys.plain import Plain
+from rootpval.toys.sampler import draw
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,14 +129,14 @@ def _points(problem: Problem, fitted: bool) -> dict[str, Floats]:
 
 
 def _channels(problem: Problem, *, fitted: bool) -> dict[str, dict[str, Any]]:
-    definition, data, points = problem.model.definition, problem.question.data, _points(problem, fitted)
+    spec, data, points = problem.model.spec, problem.question.data, _points(problem, fitted)
     # With each sample as a binned channel of its own, the model itself gives the yields.
     apart = [
         replace(channel, name=f"{i}/{j}", samples=(sample,), binned=True, events=None)
-        for i, channel in enumerate(definition.channels)
+        for i, channel in enumerate(spec.channels)
         for j, sample in enumerate(channel.samples)
     ]
-    model = Model(replace(definition, channels=tuple(apart)), problem.model.adjustable)
+    model = Model(replace(spec, channels=tuple(apart)), problem.model.adjustable)
     rates = model.expected(np.array(list(points.values())))
     sums = {name: rates[:, bins].sum(axis=1) for name, bins in model.bins.items()}
     shown = dict(enumerate(points))
@@ -148,7 +148,7 @@ def _channels(problem: Problem, *, fitted: bool) -> dict[str, dict[str, Any]]:
         return {name: float(events[row]) for row, name in shown.items()}
 
     channels = {}
-    for i, channel in enumerate(definition.channels):
+    for i, channel in enumerate(spec.channels):
         yields = np.array([sums[f"{i}/{j}"] for j in range(len(channel.samples))])
         if channel.events is not None:
             with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from iminuit import Minuit
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit import minuit
 from rootpval.inference.check import only_fitted
@@ -41,7 +41,7 @@ class Cost:
         assert data is not None and best is not None
         if not model.free.any():
             raise InputError("A cost function needs a free parameter, and this analysis has none.")
-        self._cost = minuit.Cost(Likelihood(model, model.free, profile=False), data, best)
+        self._cost = minuit.MinuitCost(Likelihood(model, model.free, profile=False), data, best)
         self._steps = self._cost.steps()
         self.names = tuple(self._cost.names)
         self.start = tuple(self._cost.start.tolist())

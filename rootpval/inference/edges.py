@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 
 _BINS = 36
 

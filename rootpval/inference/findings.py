@@ -6,7 +6,7 @@ from typing import Any
 
 from scipy import special
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 
 # Upper bounds on p hold at 95% confidence.
 BOUND_CONFIDENCE = 0.95

@@ -24,9 +24,9 @@ def parameter_table(problem: Problem) -> dict[str, dict[str, Any]]:
         sigmas = errors(Likelihood(model, model.free), problem.data, best)
     pulls, constraints = np.full(len(best), np.nan), model.constraints
     with np.errstate(all="ignore"):
-        pulls[constraints.gaussian] = constraints.scores(best[None])[0]
+        pulls[constraints.gaussian] = constraints.global_normal_means(best[None])[0]
         counts = constraints.observed_counts
-        pulls[constraints.gamma] = (constraints.side_means(best[None])[0] - counts) / np.sqrt(
+        pulls[constraints.gamma] = (constraints.global_count_means(best[None])[0] - counts) / np.sqrt(
             np.maximum(counts, 1)
         )
     margin = np.where(np.isfinite(sigmas), 1e-3 * sigmas, 1e-9 * np.abs(best))
@@ -61,15 +61,15 @@ def spectra(problem: Problem) -> dict[str, Spectra]:
             compared = problem.context.null[channel.name]
             nominal = None if np.allclose(compared, null, rtol=1e-9, atol=0) else np.array(compared)
         result[channel.name] = Spectra(channel.edges, null, counts, None if best is None else fitted, nominal)
-    return {channel.name: result[channel.name] for channel in model.definition.channels}
+    return {channel.name: result[channel.name] for channel in model.spec.channels}
 
 
 def asymptotic_keys(problem: Problem) -> dict[str, Any]:
     """Wilks' value, where a formula exists. With a free mass it is the local one."""
     statistic, model = problem.statistic, problem.model
     if isinstance(statistic, LikelihoodRatio):
-        freedom = len(statistic.strengths)
-        edges = sum(len(statistic.sides(column)) < 2 for column in statistic.strengths)
+        freedom = len(statistic.pois)
+        edges = sum(len(statistic.sides(column)) < 2 for column in statistic.pois)
     elif isinstance(statistic, Saturated):
         fitted = model.free & ~model.mask(problem.question.null)
         measured = len(model.constraints.gaussian) + len(model.constraints.gamma)

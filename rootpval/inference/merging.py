@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from rootpval import sizes
-from rootpval.arrays import Floats
+from rootpval._util import sizes
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.inference.findings import (
     BOUND_CONFIDENCE,

@@ -7,23 +7,23 @@ from functools import cached_property
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED, Fits
 from rootpval.fit.fitters import fit_confirmed
 from rootpval.fit.geometry import at_distance
 from rootpval.fit.search import search_for_data
-from rootpval.inference.tails.guides import point_with_asimov_q
 from rootpval.inference.validity import check_data, check_rates, check_widths
 from rootpval.model.cells import cut_into_cells
-from rootpval.model.ensemble import Ensemble
 from rootpval.model.model import Model
-from rootpval.model.parts import Definition
 from rootpval.model.priors import Priors
+from rootpval.model.spec import ModelSpec
+from rootpval.proposals.gradients import point_with_asimov_q
 from rootpval.statistics.base import Statistic
 from rootpval.statistics.context import Context
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.registry import Choice, make_statistic
+from rootpval.toys.ensemble import Ensemble
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Question:
         Values of fixed parameters, in a scan.
     """
 
-    definition: Definition
+    spec: ModelSpec
     data: Mapping[str, Floats] | None = None
     null: Mapping[str, float] = field(default_factory=dict)
     alternative: Mapping[str, float] | None = None
@@ -67,9 +67,9 @@ class Problem:
         self.question, point = question, question.point
         self.kind = question.ensemble or ("frequentist" if question.statistic.fits else "prior")
         self.sign = 1 if question.tail == "right" else -1
-        parameters = [replace(p, value=point.get(p.name, p.value)) for p in question.definition.parameters]
-        definition = replace(question.definition, parameters=tuple(parameters))
-        self.model = model = Model(definition, [*question.null, *(question.alternative or ())])
+        parameters = [replace(p, value=point.get(p.name, p.value)) for p in question.spec.parameters]
+        spec = replace(question.spec, parameters=tuple(parameters))
+        self.model = model = Model(spec, [*question.null, *(question.alternative or ())])
         self.data = None if question.data is None else model.observed(question.data)
         # Where priors replace all that a fit would give, none is needed.
         needs_fit = question.statistic.fits or self.kind != "prior" or (model.free & ~model.has_prior).any()
@@ -104,26 +104,26 @@ class Problem:
         in_shapes = model.mask(
             {name for c in model.unbinned for s in c.samples for name in s.shape.parameters}
         )
-        columns = statistic.strengths[in_shapes[statistic.strengths]].tolist()
+        columns = statistic.pois[in_shapes[statistic.pois]].tolist()
         rays = np.array(
             [side * np.eye(1, len(self.null), c)[0] for c in columns for side in statistic.sides(c)]
         )
         if not rays.size:
             return []
         origins, distance = np.tile(self.null, (len(rays), 1)), np.sqrt(self.observed or 0)
-        return list(at_distance(self.cells.twin, origins, rays, statistic.bounds, distance))
+        return list(at_distance(self.cells.binned, origins, rays, statistic.bounds, distance))
 
     def fitted(self, hypothesis: Mapping[str, float], name: str) -> Floats:
         """The hypothesis, with the other parameters at their global fit to the data if there is one."""
         model = self.model
         theta, free = model.point(hypothesis), model.free & ~model.mask(hypothesis)
         if self.data is not None and self.fits_data and free.any():
-            fits = search_for_data(model, self.cells.twin, free, theta)(fit_confirmed, self.data, theta)
+            fits = search_for_data(model, self.cells.binned, free, theta)(fit_confirmed, self.data, theta)
             theta = _converged(fits, name) if fits.value[0] < np.inf else theta
         check_rates(self.cells, theta, name)
         if self.data is not None and name == "null":
             # A prior can expect events where its parameter's value does not, as after an empty sideband.
-            priors = Priors(model.definition, hypothesis if self.kind == "prior" else model.names)
+            priors = Priors(model.spec, hypothesis if self.kind == "prior" else model.names)
             check_data(self.cells, priors.drawn(theta, np.zeros((1, len(priors))))[0], self.data, name)
         return theta
 
@@ -132,24 +132,24 @@ class Problem:
         return self.model.point(hypothesis, np.where(self.model.has_prior, self.model.values, theta))
 
     def _statistic(self) -> Statistic:
-        question, twin = self.question, self.cells.twin
+        question, binned = self.question, self.cells.binned
         null, alternative = self._nominal(self.null, question.null), None
         if self.alternative is not None:
             alternative = self._nominal(self.alternative, question.alternative or {})
 
         def spectra(theta: Floats) -> dict[str, Floats]:
-            rates = twin.expected(theta[None])[0]
-            return {channel.name: rates[twin.bins[channel.name]] for channel in question.definition.channels}
+            rates = binned.expected(theta[None])[0]
+            return {channel.name: rates[binned.bins[channel.name]] for channel in question.spec.channels}
 
-        edges = {channel.name: channel.edges for channel in twin.channels}
+        edges = {channel.name: channel.edges for channel in binned.channels}
         self.context = Context(
-            edges={channel.name: edges[channel.name] for channel in question.definition.channels},
-            binned={channel.name: channel.binned for channel in question.definition.channels},
+            edges={channel.name: edges[channel.name] for channel in question.spec.channels},
+            binned={channel.name: channel.binned for channel in question.spec.channels},
             null=spectra(null),
             alternative=None if alternative is None else spectra(alternative),
             point=dict(question.point),
             parameters=dict(
-                zip(twin.names, (null if alternative is None else alternative).tolist(), strict=True)
+                zip(binned.names, (null if alternative is None else alternative).tolist(), strict=True)
             ),
         )
         return make_statistic(
@@ -181,7 +181,7 @@ class Problem:
     @cached_property
     def best_fit(self) -> Floats | None:
         """The fit to the data or, without data, the signal whose Asimov data give the observed q."""
-        statistic, twin = self.statistic, self.cells.twin
+        statistic, binned = self.statistic, self.cells.binned
         if self._best is not None:
             return self._best
         if self.fits_data:
@@ -194,7 +194,7 @@ class Problem:
             return None
         origin = self.null[None]
         points = point_with_asimov_q(
-            twin, statistic, origin, statistic.steps(twin, origin), max(self.observed, 1e-9)
+            binned, statistic, origin, statistic.steps(binned, origin), max(self.observed, 1e-9)
         )
         return np.asarray(points[0])
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.sizes import MAX_VALUES_PER_DRAW
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_fast
 from rootpval.inference import edges as binning
@@ -23,13 +24,12 @@ from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
 from rootpval.inference.tails.estimate import Estimate
 from rootpval.inference.tails.strategy import estimate_tail
-from rootpval.model.ensemble import Ensemble
-from rootpval.sampling.plain import Plain
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import Trial, draw
-from rootpval.sampling.tally import LOG_WEIGHT, PARAMETERS, STATUS, Tally, Y
-from rootpval.sizes import MAX_VALUES_PER_DRAW
+from rootpval.parallel.runner import Runner
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
+from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.plain import Plain
+from rootpval.toys.sampler import Trial, draw
+from rootpval.toys.tally import LOG_WEIGHT, PARAMETERS, STATUS, Tally, Y
 
 SURVEY_TOYS = 200
 SURVEY_SEED = 1007_1727

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats
+from rootpval._util.arrays import Flags, Floats
 from rootpval.errors import InputError
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Experiments
@@ -38,8 +38,8 @@ def check_widths(model: Model, free: Flags) -> None:
 
 
 def _place(cells: Cells, index: int) -> str:
-    for channel in cells.twin.channels:
-        if index < (bins := cells.twin.bins[channel.name]).stop:
+    for channel in cells.binned.channels:
+        if index < (bins := cells.binned.bins[channel.name]).stop:
             number = index - bins.start
             span = f"[{channel.edges[number]:g}, {channel.edges[number + 1]:g})"
             label = f"bin {number + 1} " if channel.name in cells.model.bins else ""
@@ -48,7 +48,7 @@ def _place(cells: Cells, index: int) -> str:
 
 
 def check_rates(cells: Cells, theta: Floats, hypothesis: str) -> None:
-    rates = cells.twin.expected(theta[None])[0]
+    rates = cells.binned.expected(theta[None])[0]
     if (bad := np.flatnonzero(~((rates >= 0) & (rates < 1e18)))).size:
         rate = rates[bad[0]]
         cause = "A rate cannot be negative." if rate < 0 else "Check the parameters' values and the shapes."

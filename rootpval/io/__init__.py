@@ -1,1 +1,1 @@
-"""ROOT, TOML and JSON in, ROOT out. The only place that imports uproot."""
+"""The files of results."""

@@ -13,13 +13,13 @@ import numpy as np
 import uproot
 from uproot.writing import identify
 
-from rootpval.arrays import Floats
-from rootpval.atomic import replacing
+from rootpval._util.arrays import Floats
+from rootpval._util.atomic import replacing
+from rootpval._util.names import identifiers
 from rootpval.errors import InputError
 from rootpval.inference.findings import Distribution, Findings
 from rootpval.io import layout
 from rootpval.io.destination import check_output, unwritable
-from rootpval.names import identifiers
 
 # By path: a histogram, a string, or a dict of columns for a TTree.
 Objects = dict[str, Any]

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.names import identifiers
 from rootpval.errors import InputError
 from rootpval.inference.scans.findings import BANDS, ScanFindings, ScanSummary, bin_edges, grid
 from rootpval.io.output import Objects, run_objects, with_errors, with_summary
 from rootpval.io.stored import Stored, described, read_findings
-from rootpval.names import identifiers
 
 
 def _map_axes(summary: ScanSummary, points: int) -> list[tuple[str, Floats]]:

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import uproot
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.inference.findings import Distribution, Findings, Spectra, Summary, ToyRows
 from rootpval.io import layout
-from rootpval.io.files import decoding, located
+from rootpval.rootio.files import decoding, located
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
-from rootpval.dual import Dual, derivatives_of, linear, value_of
+from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
-from rootpval.expression import Expression
+from rootpval.formula.dual import Dual, derivatives_of, linear, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model import rate_kernels
-from rootpval.model.parts import Channel, Sample
 from rootpval.model.rate_kernels import Step, Tables, Work
 from rootpval.model.shapes import Integrator, Shape, Values
 from rootpval.model.shapes.quadrature import Density
+from rootpval.model.spec import ChannelSpec, SampleSpec
 
 # Code 4's polynomial meets the exponentials at +1 and -1 in value, slope and curvature.
 _POWERS = np.arange(1, 7)
@@ -41,7 +41,7 @@ def _table(rows: Sequence[Any], *columns: int) -> Integers:
 class _Entry:
     """A sample in its place. `static` holds its integrals if no parameter can change them."""
 
-    sample: Sample
+    sample: SampleSpec
     first: int
     bins: int
     density: Density
@@ -71,7 +71,7 @@ class Block:
 
     def __init__(
         self,
-        channels: Sequence[Channel],
+        channels: Sequence[ChannelSpec],
         index: Mapping[str, int],
         constants: Mapping[str, float],
         references: Values,
@@ -140,7 +140,7 @@ class Block:
             slots=nothing,
         )
 
-    def _entry(self, sample: Sample, edges: Floats, references: Values) -> _Entry:
+    def _entry(self, sample: SampleSpec, edges: Floats, references: Values) -> _Entry:
         shape = sample.shape
         integrate = shape.integrator(edges, references)
         separate = sample.expected is not None and shape.normaliser is not shape

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
-from rootpval.model.parts import Channel
 from rootpval.model.shapes import Shape, Values
+from rootpval.model.spec import ChannelSpec
 
 # Where in a cell its density is sampled, which keeps clear of steps and poles on the edges.
 _NODES = np.array([0.1, 0.9])
@@ -29,16 +29,16 @@ class Cells:
 
     Attributes
     ----------
-    twin
+    binned
         The model binned on the meshes. Its bins are the model's own, then the cells.
     """
 
     def __init__(self, model: Model, meshes: Sequence[Floats]) -> None:
         self.model, self.meshes = model, list(meshes)
-        self.twin = model.binned_on(meshes)
+        self.binned = model.binned_on(meshes)
 
     def counts(self, experiments: Experiments) -> Floats:
-        """The experiments' events in each bin of the twin."""
+        """The experiments' events in each bin of the binned model."""
         counts: list[Any] = [experiments.counts]
         for mesh, events in zip(self.meshes, experiments.events, strict=True):
             toys, cells = len(experiments), len(mesh) - 1
@@ -68,14 +68,14 @@ def cut_into_cells(
     return Cells(model, finer)
 
 
-def _shapes(channel: Channel) -> Iterator[Shape]:
+def _shapes(channel: ChannelSpec) -> Iterator[Shape]:
     for sample in channel.samples:
         yield sample.shape
         for systematic in sample.shape_systematics:
             yield from (systematic.up, systematic.down)
 
 
-def _first_mesh(channel: Channel) -> Floats:
+def _first_mesh(channel: ChannelSpec) -> Floats:
     low, high = channel.edges
     breaks = np.concatenate([shape.breaks for shape in _shapes(channel)])
     inner = np.union1d(np.linspace(low, high, _FIRST_CELLS + 1), breaks[(breaks > low) & (breaks < high)])[

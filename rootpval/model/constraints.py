@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 from rootpval.model.experiments import Experiments
-from rootpval.model.parts import Covariance, Distribution, Gamma, LogNormal, Normal, Parameter
+from rootpval.model.spec import Covariance, Gamma, LogNormal, Normal, ParameterSpec, ScipyConstraint
 
 
 class Constraints:
@@ -20,14 +20,14 @@ class Constraints:
     Attributes
     ----------
     gaussian, gamma
-        The parameter behind each column of `Experiments.scores` and of `Experiments.side_counts`.
+        The parameter behind each column of `Experiments.global_normals` and of `Experiments.global_counts`.
     centres, widths
         Per score. They describe the logarithm for a log-normal, and mean nothing for a distribution.
     plain
         The scores that are linear in one parameter.
     """
 
-    def __init__(self, parameters: Sequence[Parameter], covariances: Sequence[Covariance]) -> None:
+    def __init__(self, parameters: Sequence[ParameterSpec], covariances: Sequence[Covariance]) -> None:
         index = {parameter.name: i for i, parameter in enumerate(parameters)}
         rows: list[tuple[int, float, float]] = []
         gammas: list[tuple[int, float, float]] = []
@@ -39,7 +39,7 @@ class Constraints:
                 case LogNormal(centre, kappa):
                     logarithmic.append(len(rows))
                     rows.append((i, np.log(centre), abs(np.log(kappa))))
-                case Distribution(frozen):
+                case ScipyConstraint(frozen):
                     self._distributions.append((len(rows), frozen))
                     rows.append((i, 0.0, 1.0))
                 case Gamma(count, tau):
@@ -57,7 +57,7 @@ class Constraints:
         self._curved = np.setdiff1d(np.arange(len(self.gaussian)), self.plain)
         self.has_curved_terms = bool(self._curved.size or self.gamma.size)
 
-    def scores(self, theta: Floats) -> Floats:
+    def global_normal_means(self, theta: Floats) -> Floats:
         """u(theta), of shape (toys, scores)."""
         values = theta.take(self.gaussian, axis=1)
         if self._logarithmic.size:
@@ -71,7 +71,7 @@ class Constraints:
             values[:, columns] = np.einsum("ij,tj->ti", whitening, values[:, columns])
         return values
 
-    def side_means(self, theta: Floats) -> Floats:
+    def global_count_means(self, theta: Floats) -> Floats:
         return np.asarray(theta[:, self.gamma] * self.tau)
 
     def _slopes(self, theta: Floats, scores: Floats) -> Floats:
@@ -99,8 +99,8 @@ class Constraints:
         """
         value, gradient, diagonal, matrix = totals
         curved = self._curved
-        scores = self.scores(theta)
-        pulls, slopes = scores - experiments.scores[toys], self._slopes(theta, scores)
+        scores = self.global_normal_means(theta)
+        pulls, slopes = scores - experiments.global_normals[toys], self._slopes(theta, scores)
         value += (pulls[:, curved] ** 2).sum(axis=1) / 2
         for columns, whitening in self.correlated:
             where = slots[self.gaussian[columns]]
@@ -113,7 +113,7 @@ class Constraints:
         gradient[:, slots[self.gaussian[free]]] += pulls[:, free] * slopes[:, free]
         diagonal[:, slots[self.gaussian[free]]] += slopes[:, free] ** 2
 
-        counts, means = experiments.side_counts[toys], self.side_means(theta)
+        counts, means = experiments.global_counts[toys], self.global_count_means(theta)
         value += special.kl_div(counts, means).sum(axis=1)
         ratio = np.where(counts > 0, counts / means, 0)
         moving = slots[self.gamma] >= 0
@@ -123,7 +123,7 @@ class Constraints:
         ]
 
 
-def support(parameter: Parameter) -> tuple[float, float]:
+def support(parameter: ParameterSpec) -> tuple[float, float]:
     """The parameter's range, narrowed to where its constraint is finite."""
     low, high = -np.inf, np.inf
     match parameter.constraint:
@@ -131,7 +131,7 @@ def support(parameter: Parameter) -> tuple[float, float]:
             low = centre * np.exp(-40 * abs(np.log(kappa)))
         case Gamma():
             low = 0.0
-        case Distribution(frozen):
+        case ScipyConstraint(frozen):
             first, last = frozen.support()
             low = frozen.ppf(1e-12) if np.isfinite(first) else low
             high = frozen.isf(1e-12) if np.isfinite(last) else high

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,20 @@ class Experiments:
         All binned channels, side by side.
     events
         One entry per unbinned channel.
-    scores : (toys, Gaussian constraints)
-        Auxiliary measurements, in standard deviations from the ones observed.
-    side_counts : (toys, gamma constraints)
-        Auxiliary counts.
+    global_normals : (toys, Gaussian constraints)
+        Global observables, in standard deviations from the ones observed.
+    global_counts : (toys, gamma constraints)
+        Global observables that are counts.
     """
 
     counts: Floats
     events: Sequence[Events]
-    scores: Floats
-    side_counts: Floats
+    global_normals: Floats
+    global_counts: Floats
 
     def __len__(self) -> int:
         return len(self.counts)
 
     def take(self, toys: Integers | slice) -> "Experiments":
         events = [channel.take(toys) for channel in self.events]
-        return Experiments(self.counts[toys], events, self.scores[toys], self.side_counts[toys])
+        return Experiments(self.counts[toys], events, self.global_normals[toys], self.global_counts[toys])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval.model.block import Layout
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood_kernels import Observed, Parabolas, Sums, add_block, add_parabolas
@@ -129,7 +129,9 @@ class Objective:
         model, toys = likelihood.model, len(experiments)
         self.theta = np.array(np.broadcast_to(theta, (toys, theta.shape[-1])), order="C")
         self.caution = np.zeros(toys, dtype=np.int64)
-        self._parabolas = likelihood.parabolas._replace(scores=np.ascontiguousarray(experiments.scores))
+        self._parabolas = likelihood.parabolas._replace(
+            global_normals=np.ascontiguousarray(experiments.global_normals)
+        )
         self._points = [_NO_ROWS] * bool(model.bins)
         self._observed = []
         if model.bins:

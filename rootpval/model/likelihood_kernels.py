@@ -7,8 +7,8 @@ integral, then the guard points where the density must not be negative, then the
 import math
 from typing import NamedTuple
 
-from rootpval.arrays import Floats, Integers
-from rootpval.compiled import inlined, kernel
+from rootpval._util.arrays import Floats, Integers
+from rootpval._util.compiled import inlined, kernel
 from rootpval.model.rate_kernels import Step, Tables, Work, dot, fix_total_slopes, fix_totals, jacobian, rates
 from rootpval.model.vectorised import log
 
@@ -27,12 +27,12 @@ class Observed(NamedTuple):
 class Parabolas(NamedTuple):
     """Plain Gaussian constraints, and the bounds of those that are profiled. One entry per parameter."""
 
-    columns: Integers  # in `scores`, or -1
+    columns: Integers  # in `global_normals`, or -1
     centres: Floats
     widths: Floats
     low: Floats
     high: Floats
-    scores: Floats  # (experiments, scores)
+    global_normals: Floats  # (experiments, global_normals)
 
 
 class Sums(NamedTuple):
@@ -56,7 +56,7 @@ def _profile(
         if p < 0:
             continue
         scaled, rest, width = work.scaled[b], work.rate[b], parabolas.widths[p]
-        best = parabolas.centres[p] + width * parabolas.scores[toy, parabolas.columns[p]]
+        best = parabolas.centres[p] + width * parabolas.global_normals[toy, parabolas.columns[p]]
         if scaled != 0:
             variance = (scaled * width) ** 2
             half = (scaled * best + rest - variance) / 2
@@ -217,7 +217,7 @@ def _release(work: Work, b: int, factor: float, parabolas: Parabolas, p: int, to
     spread = work.scaled[b] * parabolas.widths[p]
     if work.rate[b] == 0 and spread != 0:
         # The factor holds the rate at zero, so its constraint is all that the bin feels.
-        pull = (factor - parabolas.centres[p]) / parabolas.widths[p] - parabolas.scores[
+        pull = (factor - parabolas.centres[p]) / parabolas.widths[p] - parabolas.global_normals[
             toy, parabolas.columns[p]
         ]
         work.residual[b], work.root_weight[b] = -pull / spread, 1 / abs(spread)
@@ -234,7 +234,7 @@ def add_parabolas(theta: Floats, slots: Integers, parabolas: Parabolas, toys: In
             if column < 0:
                 continue
             inverse = 1 / parabolas.widths[p]
-            pull = (theta[t, p] - parabolas.centres[p]) * inverse - parabolas.scores[toys[t], column]
+            pull = (theta[t, p] - parabolas.centres[p]) * inverse - parabolas.global_normals[toys[t], column]
             sums.value[t] += pull * pull / 2
             slot = slots[p]
             if slot >= 0:

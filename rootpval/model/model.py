@@ -1,4 +1,4 @@
-"""A definition compiled for batches of parameter points."""
+"""A spec compiled for batches of parameter points."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats
+from rootpval._util.arrays import Flags, Floats
 from rootpval.model.block import Block
 from rootpval.model.constraints import Constraints, support
 from rootpval.model.experiments import Events, Experiments
 from rootpval.model.likelihood import Likelihood
-from rootpval.model.parts import Definition, Normal
 from rootpval.model.priors import Priors
+from rootpval.model.spec import ModelSpec, Normal
 
 _GUARDS = 64
 _REFERENCES = 32
@@ -34,22 +34,22 @@ class Model:
         Where each binned channel lies in `Experiments.counts`.
     """
 
-    def __init__(self, definition: Definition, adjustable: Collection[str] = ()) -> None:
-        self.definition, self.adjustable = definition, frozenset(adjustable)
-        parameters = definition.parameters
+    def __init__(self, spec: ModelSpec, adjustable: Collection[str] = ()) -> None:
+        self.spec, self.adjustable = spec, frozenset(adjustable)
+        parameters = spec.parameters
         self.names = tuple(parameter.name for parameter in parameters)
         self.index = {name: i for i, name in enumerate(self.names)}
         self.low: Floats = np.array([support(parameter)[0] for parameter in parameters], dtype=np.float64)
         self.high: Floats = np.array([support(parameter)[1] for parameter in parameters], dtype=np.float64)
         self.values = np.clip([parameter.value for parameter in parameters], self.low, self.high)
         self.free: Flags = np.array([not parameter.fixed for parameter in parameters], dtype=bool)
-        self.constraints = Constraints(parameters, definition.covariances)
-        self.priors = Priors(definition)
+        self.constraints = Constraints(parameters, spec.covariances)
+        self.priors = Priors(spec)
         self.has_prior = self.mask([self.names[i] for i in self.priors.parameters])
         self.varies = self.free | self.has_prior | self.mask(self.adjustable)
 
-        binned = [channel for channel in definition.channels if channel.binned]
-        self.unbinned = [channel for channel in definition.channels if not channel.binned]
+        binned = [channel for channel in spec.channels if channel.binned]
+        self.unbinned = [channel for channel in spec.channels if not channel.binned]
         self.channels = binned + self.unbinned
         starts = np.cumsum([0] + [len(channel.edges) - 1 for channel in binned])
         self.bins = {channel.name: slice(*starts[i : i + 2]) for i, channel in enumerate(binned)}
@@ -83,7 +83,7 @@ class Model:
     def prior_interval(self, sigmas: float) -> tuple[Floats, Floats]:
         """Each parameter's range, narrowed to this many standard deviations of its prior."""
         ends = self.priors.drawn(self.values, np.outer([-sigmas, sigmas], np.ones(len(self.priors))))
-        for covariance in self.definition.covariances:
+        for covariance in self.spec.covariances:
             which = [self.index[name] for name in covariance.names]
             ends[:, which] = self.values[which] + np.outer(
                 [-sigmas, sigmas], np.sqrt(np.diag(covariance.matrix))
@@ -128,7 +128,7 @@ class Model:
             int(min(bins)): self.index[name]
             for name, bins in places.items()
             if len(bins) == 1 and name not in elsewhere
-            if isinstance(self.definition.parameters[self.index[name]].constraint, Normal)
+            if isinstance(self.spec.parameters[self.index[name]].constraint, Normal)
         }
 
     @cached_property
@@ -165,7 +165,7 @@ class Model:
             for channel, mesh in zip(self.unbinned, meshes, strict=True)
         ]
         channels = (*self.channels[: len(self.bins)], *cut)
-        return Model(replace(self.definition, channels=channels), self.adjustable)
+        return Model(replace(self.spec, channels=channels), self.adjustable)
 
     def expected(self, theta: Floats) -> Floats:
         """Expected counts (points, bins) in the binned channels."""
@@ -182,16 +182,19 @@ class Model:
         return self.with_observed_constraints(counts, [Events(x[None], np.array([len(x)])) for x in values])
 
     def with_observed_constraints(self, counts: Floats, events: Sequence[Events] = ()) -> Experiments:
-        scores = np.zeros((len(counts), len(self.constraints.gaussian)))
+        normals = np.zeros((len(counts), len(self.constraints.gaussian)))
         return Experiments(
-            counts, events, scores, np.tile(self.constraints.observed_counts, (len(counts), 1))
+            counts, events, normals, np.tile(self.constraints.observed_counts, (len(counts), 1))
         )
 
     def asimov(self, theta: Floats) -> Experiments:
         """Experiments without fluctuations, for a model whose channels are all binned."""
         with np.errstate(all="ignore"):
             return Experiments(
-                self.expected(theta), (), self.constraints.scores(theta), self.constraints.side_means(theta)
+                self.expected(theta),
+                (),
+                self.constraints.global_normal_means(theta),
+                self.constraints.global_count_means(theta),
             )
 
     def log_density(self, theta: Floats, experiments: Experiments) -> Floats:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats, Integers
-from rootpval.model.parts import Definition, Distribution, Gamma, LogNormal, McStatistics, Normal, Uniform
+from rootpval._util.arrays import Floats, Integers
+from rootpval.model.spec import Gamma, LogNormal, McStatistics, ModelSpec, Normal, ScipyConstraint, Uniform
 
 
 def _by_tail(
@@ -111,8 +111,8 @@ class Priors:
         The parameter that each unit normal drives.
     """
 
-    def __init__(self, definition: Definition, held: Collection[str] = ()) -> None:
-        parameters = definition.parameters
+    def __init__(self, spec: ModelSpec, held: Collection[str] = ()) -> None:
+        parameters = spec.parameters
         members: dict[Callable[..., Any], list[tuple[int, float, float]]] = {}
         families: list[tuple[Sequence[int], Any]] = []
         for i, parameter in enumerate(parameters):
@@ -128,7 +128,7 @@ class Priors:
                 case Uniform():
                     middle, width = (parameter.low + parameter.high) / 2, parameter.high - parameter.low
                     members.setdefault(_Uniforms, []).append((i, middle, width))
-                case Distribution(frozen):
+                case ScipyConstraint(frozen):
                     families.append(([i], _Frozen(frozen)))
         families += [
             ([row[0] for row in rows], kind(*np.array(rows).T[1:])) for kind, rows in members.items()
@@ -141,7 +141,7 @@ class Priors:
                 high = family.scores(np.array([parameters[i].high for i in which]))
                 self._groups.append((which, partial(_truncated, family, low, high)))
         index = {parameter.name: i for i, parameter in enumerate(parameters)}
-        for covariance in definition.covariances:
+        for covariance in spec.covariances:
             kept = [k for k, name in enumerate(covariance.names) if name not in held]
             which = [index[covariance.names[k]] for k in kept]
             centres = np.array([parameters[i].value for i in which])

@@ -8,8 +8,8 @@ those that were evaluated for this step.
 import math
 from typing import NamedTuple
 
-from rootpval.arrays import Floats, Integers
-from rootpval.compiled import inlined
+from rootpval._util.arrays import Floats, Integers
+from rootpval._util.compiled import inlined
 
 # Columns of Tables.samples. The last five start a range that ends at the next sample's entry.
 FIRST_BIN, BINS, VARIES, ROW, WORK, FACTORS, NORMS, MORPHS, DERIVATIVES, BIN_FACTORS = range(10)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
-from rootpval.arrays import Floats
-from rootpval.compiled import inlined, kernel
+from rootpval._util.arrays import Floats
+from rootpval._util.compiled import inlined, kernel
 
 
 def polynomial_near(function: Callable[[Floats], Floats], degree: int, domain: list[float]) -> Floats:

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rootpval._util.names import printable
 from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import Findings, Summary
-from rootpval.names import printable
 from rootpval.plots import style
 from rootpval.results.report import headline
 

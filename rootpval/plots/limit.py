@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import interpolate, optimize
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.names import printable
 from rootpval.inference.limits.cls import MEDIAN
-from rootpval.names import printable
 from rootpval.plots import style
 from rootpval.results.account import columns
 from rootpval.results.limit import Limit

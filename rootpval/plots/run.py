@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from rootpval.names import identifiers
+from rootpval._util.names import identifiers
 from rootpval.plots.distributions import plot_distribution, plot_tail
 from rootpval.plots.periodic import periodic_figures
 from rootpval.plots.spectra import plot_spectrum

@@ -12,9 +12,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.names import printable
 from rootpval.inference.scans.findings import BANDS, BOUND, bin_edges, is_logarithmic
-from rootpval.names import printable
 from rootpval.plots import run, style
 from rootpval.results.scan import Scan
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
 
-from rootpval.names import printable
+from rootpval._util.names import printable
 from rootpval.plots import style
 from rootpval.plots.limit import BANDS
 from rootpval.results.account import columns

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.inference.findings import Findings, Spectra
 from rootpval.plots import style
 

@@ -9,7 +9,7 @@ import mplhep
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rootpval.names import printable
+from rootpval._util.names import printable
 
 NULL, ALTERNATIVE, OBSERVED, REFERENCE = "#3f7fe0", "#e42536", "black", "#717581"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
+from rootpval._util.names import printable
 from rootpval.inference.findings import BOUND_CONFIDENCE, Summary
-from rootpval.names import printable
 
 _SHOWN = 12  # Parameters, or warnings.
 _WIDTH = 100

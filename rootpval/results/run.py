@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.inference.findings import Distribution, Findings, Summary
 from rootpval.inference.merging import merge_findings
 from rootpval.io import layout

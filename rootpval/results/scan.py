@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.inference.scans.findings import BANDS, BOUND, FAILED, ScanFindings, ScanSummary, grid, label
 from rootpval.inference.scans.merging import merge_scans

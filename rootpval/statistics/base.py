@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 from rootpval.fit.fits import GOOD, Fits, Fitter
 from rootpval.fit.minuit import fit_minuit
 from rootpval.model.experiments import Experiments
@@ -77,5 +77,5 @@ class OfSpectra(Statistic):
 
             spectra[channel.name] = awkward.unflatten(events.values[events.present], events.sizes)
         return Values(
-            self.function({channel.name: spectra[channel.name] for channel in self.model.definition.channels})
+            self.function({channel.name: spectra[channel.name] for channel in self.model.spec.channels})
         )

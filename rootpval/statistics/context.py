@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import fft, sparse, special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 
 _SPREAD = 12  # Grid points that share one input point; the sums are then good to about 1e-10.
 _SHAPE = 0.75 * math.pi * _SPREAD  # Of the window, for a grid twice as fine as the band needs.

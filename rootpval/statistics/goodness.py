@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.compiled import inlined, kernel
+from rootpval._util.arrays import Floats
+from rootpval._util.compiled import inlined, kernel
 from rootpval.errors import InputError
 from rootpval.statistics.context import Context
 from rootpval.statistics.options import binned_channel, interval, one_of

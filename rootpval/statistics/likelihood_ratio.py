@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats
+from rootpval._util.arrays import Flags, Floats
 from rootpval.errors import InputError
 from rootpval.fit import geometry
 from rootpval.fit.fits import Fitter
@@ -29,13 +29,15 @@ _FEW_POINTS = 6
 _CONSTRAINED_REACH = 4.0
 
 
-def _nuisance_grids(twin: Model, theta: Floats, free: Flags, bounds: Bounds) -> tuple[list[Grid], list[Grid]]:
+def _nuisance_grids(
+    binned: Model, theta: Floats, free: Flags, bounds: Bounds
+) -> tuple[list[Grid], list[Grid]]:
     """Fits start at `theta`. Toys can have a better minimum beyond a fold, or outdo a weak peak."""
-    generic = geometry.jittered(twin, theta, free)
-    columns = geometry.winding(twin, generic, free & geometry.unconstrained(twin), bounds)
-    weak = [c for c in columns if geometry.sweep(twin, theta, c, bounds)[1] < _ANCHORED_PEAK]
-    peaks = [position_grid(twin, generic, column, bounds) for column in weak]
-    return fold_grids(twin, generic, free, least=_DEEP_FOLD, most=4), peaks
+    generic = geometry.jittered(binned, theta, free)
+    columns = geometry.winding(binned, generic, free & geometry.unconstrained(binned), bounds)
+    weak = [c for c in columns if geometry.sweep(binned, theta, c, bounds)[1] < _ANCHORED_PEAK]
+    peaks = [position_grid(binned, generic, column, bounds) for column in weak]
+    return fold_grids(binned, generic, free, least=_DEEP_FOLD, most=4), peaks
 
 
 class LikelihoodRatio(Statistic):
@@ -54,7 +56,7 @@ class LikelihoodRatio(Statistic):
 
     Attributes
     ----------
-    strengths
+    pois
         The tested parameters that lead away from the null.
     searched
         The parameters that lose their meaning under the null, as the mass of an absent peak does.
@@ -76,24 +78,26 @@ class LikelihoodRatio(Statistic):
         bounds: Bounds | None = None,
         held: Collection[str] = (),
     ) -> None:
-        model, twin = cells.model, cells.twin
+        model, binned = cells.model, cells.binned
         self.theta, self.fitter, self.bounds = theta, fitter, bounds or (model.low, model.high)
         self.free, self.tested = model.free & ~model.mask(held), model.mask(tested) & ~model.mask(held)
         nuisances = self.free & ~self.tested
-        generic = geometry.jittered(twin, theta, nuisances)
-        lost = geometry.without_effect(twin, generic, self.free)
+        generic = geometry.jittered(binned, theta, nuisances)
+        lost = geometry.without_effect(binned, generic, self.free)
         if not (self.tested & ~lost).any():  # As for a product of two parameters that are both zero.
             lost[np.argmax(self.tested)] = False
-        self.strengths = np.flatnonzero(self.tested & ~lost)
+        self.pois = np.flatnonzero(self.tested & ~lost)
         if lost.any():
             self.free = self.free & ~(
-                geometry.without_effect(twin, geometry.jittered(twin, generic, self.free), lost)
-                & geometry.unconstrained(twin)
+                geometry.without_effect(binned, geometry.jittered(binned, generic, self.free), lost)
+                & geometry.unconstrained(binned)
             )
-        low, high = twin.prior_interval(_CONSTRAINED_REACH) if lost.any() else self.bounds
-        loose = geometry.unconstrained(twin)
+        low, high = binned.prior_interval(_CONSTRAINED_REACH) if lost.any() else self.bounds
+        loose = geometry.unconstrained(binned)
         self.box = np.where(loose, self.bounds[0], low), np.where(loose, self.bounds[1], high)
-        searched = [c for c in np.flatnonzero(lost & self.free).tolist() if loose[c] or self._roams(twin, c)]
+        searched = [
+            c for c in np.flatnonzero(lost & self.free).tolist() if loose[c] or self._roams(binned, c)
+        ]
         self.searched = np.array(searched, dtype=np.int64)
         for column in self.searched:
             if not np.isfinite(self.box[1][column] - self.box[0][column]):
@@ -102,10 +106,10 @@ class LikelihoodRatio(Statistic):
                     "Give it a finite `range`, or fix it."
                 )
         self.null_free = nuisances & ~(lost & loose)
-        self.folds, peaks = _nuisance_grids(twin, theta, self.null_free, self.bounds)
+        self.folds, peaks = _nuisance_grids(binned, theta, self.null_free, self.bounds)
         self._null = Search(model, self.null_free, self.bounds, self.folds + peaks)
-        rays = [(column, side) for column in self.strengths.tolist() for side in self.sides(column)]
-        self.paths = [path for ray in rays if (path := awkward_path(twin, theta, *ray, self.bounds))]
+        rays = [(column, side) for column in self.pois.tolist() for side in self.sides(column)]
+        self.paths = [path for ray in rays if (path := awkward_path(binned, theta, *ray, self.bounds))]
         # The slope of a square root is infinite at its bound, so fits stop a hair short of it.
         self._inside = low, high = self.bounds[0].copy(), self.bounds[1].copy()
         for path in self.paths:
@@ -126,62 +130,64 @@ class LikelihoodRatio(Statistic):
     @property
     def has_several_parts(self) -> bool:
         """Whether a toy can reach the tail in more ways than one."""
-        sides = sum(len(self.sides(column)) for column in self.strengths)
+        sides = sum(len(self.sides(column)) for column in self.pois)
         return bool(self.searched.size) or sides > 1 or any(path.bent for path in self.paths)
 
-    def steps(self, twin: Model, origins: Floats) -> Floats:
-        """Per origin, the size of a change of each strength that is worth one standard deviation."""
+    def steps(self, binned: Model, origins: Floats) -> Floats:
+        """Per origin, the size of a change of each POI that is worth one standard deviation."""
         steps = np.zeros_like(origins)
-        for column in self.strengths:
+        for column in self.pois:
             direction = np.zeros_like(origins)
             direction[:, column] = (self.sides(column) or [0.0])[0]
-            steps += geometry.at_distance(twin, origins, direction, self.bounds, 1.0) - origins
+            steps += geometry.at_distance(binned, origins, direction, self.bounds, 1.0) - origins
         return steps
 
-    def _signals(self, twin: Model, origins: Floats) -> Floats:
+    def _signals(self, binned: Model, origins: Floats) -> Floats:
         """What the reference signal adds to the spectrum at each origin."""
-        points = geometry.at_distance(twin, origins, self.steps(twin, origins), self.bounds, REFERENCE_SIGNAL)
-        return geometry.embedded(twin, points) - geometry.embedded(twin, origins)
+        points = geometry.at_distance(
+            binned, origins, self.steps(binned, origins), self.bounds, REFERENCE_SIGNAL
+        )
+        return geometry.embedded(binned, points) - geometry.embedded(binned, origins)
 
-    def _roams(self, twin: Model, column: int) -> bool:
+    def _roams(self, binned: Model, column: int) -> bool:
         """Whether a constraint is so loose that the signal can move off itself within it."""
-        if not twin.in_shapes[column]:
+        if not binned.in_shapes[column]:
             return False
         values = np.linspace(self.box[0][column], self.box[1][column], 5)[:, None]
-        signals = self._signals(twin, geometry.varied(self.theta, np.array([column]), values))
+        signals = self._signals(binned, geometry.varied(self.theta, np.array([column]), values))
         return bool(geometry.lengths(signals - signals[2])[[1, 3]].max() > REFERENCE_SIGNAL)
 
     def _grids(self, cells: Cells) -> list[Grid]:
-        twin, grids = cells.twin, []
+        binned, grids = cells.binned, []
         if self.searched.size:
 
             def embed(values: Floats) -> Floats:
-                return self._signals(twin, geometry.varied(self.theta, self.searched, values))
+                return self._signals(binned, geometry.varied(self.theta, self.searched, values))
 
-            grids.append(spanning(twin, self.searched, self.box, embed))
+            grids.append(spanning(binned, self.searched, self.box, embed))
             if self.paths:
-                grids = [self._off_the_null(twin, grids[0])]
-            elif len(self.strengths) == 1 and len(grids[0].values) > _FEW_POINTS:
+                grids = [self._off_the_null(binned, grids[0])]
+            elif len(self.pois) == 1 and len(grids[0].values) > _FEW_POINTS:
                 grids = [self._screened(cells, grids[0])]
         for column in sorted({path.column for path in self.paths}):
             values = np.unique(np.concatenate([path.values for path in self.paths if path.column == column]))
-            grids.append(line(twin, column, values))
+            grids.append(line(binned, column, values))
         return grids
 
     def _screened(self, cells: Cells, grid: Grid) -> Grid:
-        origins, sides = geometry.varied(self.theta, grid.columns, grid.values), self.sides(self.strengths[0])
-        signals = origins + self.steps(cells.twin, origins)
-        null = Likelihood(cells.twin, self.null_free, self.bounds)
+        origins, sides = geometry.varied(self.theta, grid.columns, grid.values), self.sides(self.pois[0])
+        signals = origins + self.steps(cells.binned, origins)
+        null = Likelihood(cells.binned, self.null_free, self.bounds)
         with np.errstate(all="ignore"):
             screen = Screen(cells, self.theta, signals, [side * sides[0] for side in sides], null)
         return replace(grid, screen=screen) if screen.is_reliable else grid
 
-    def _off_the_null(self, twin: Model, grid: Grid) -> Grid:
+    def _off_the_null(self, binned: Model, grid: Grid) -> Grid:
         """The grid with starts on either side of the null, where a fit would stay."""
         origins = geometry.varied(self.theta, grid.columns, grid.values)
-        steps = self.steps(twin, origins)
+        steps = self.steps(binned, origins)
         points = np.clip(np.vstack([origins + 2 * steps, origins - 2 * steps]), *self._inside)
-        columns = np.concatenate([self.searched, self.strengths])
+        columns = np.concatenate([self.searched, self.pois])
         neighbours = np.vstack([grid.neighbours, grid.neighbours + len(origins)])
         return Grid(columns, points[:, columns], grid.held, neighbours)
 
@@ -207,7 +213,7 @@ class Saturated(Statistic):
             )
         self.theta, self.fitter = theta, fitter
         free, bounds = model.free & ~model.mask(tested), (model.low, model.high)
-        folds, peaks = _nuisance_grids(cells.twin, theta, free, bounds)
+        folds, peaks = _nuisance_grids(cells.binned, theta, free, bounds)
         self._null = Search(model, free, bounds, folds + peaks)
         self.likelihoods = (self._null.likelihood,)
 

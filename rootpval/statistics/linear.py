@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
 from rootpval.statistics.base import Statistic, Values
@@ -15,8 +15,8 @@ _LEAST_RATE = 1e-300
 
 class Linear(Statistic):
     @abstractmethod
-    def coefficients(self, twin: Model) -> tuple[Floats, float]:
-        """What an event adds in each bin of `twin`, and y without events."""
+    def coefficients(self, binned: Model) -> tuple[Floats, float]:
+        """What an event adds in each bin of `binned`, and y without events."""
 
 
 class Count(Linear):
@@ -25,18 +25,18 @@ class Count(Linear):
     def __call__(self, experiments: Experiments) -> Values:
         return Values(experiments.counts.sum(axis=1) + sum(events.sizes for events in experiments.events))
 
-    def coefficients(self, twin: Model) -> tuple[Floats, float]:
-        return np.ones(twin.bin_count), 0.0
+    def coefficients(self, binned: Model) -> tuple[Floats, float]:
+        return np.ones(binned.bin_count), 0.0
 
 
 class FixedLikelihoodRatio(Linear):
     """2 ln(L_alternative / L_null) of the spectra at two fixed points. Nothing is fitted."""
 
-    def __init__(self, model: Model, twin: Model, null: Floats, alternative: Floats) -> None:
+    def __init__(self, model: Model, binned: Model, null: Floats, alternative: Floats) -> None:
         self._model, self._points = model, np.array([null, alternative])
-        per_event, self._offset = self.coefficients(twin)
+        per_event, self._offset = self.coefficients(binned)
         self._per_count = per_event[: model.bin_count]
-        self._scale = float((np.abs(per_event) * twin.expected(null[None])[0]).sum()) + abs(self._offset)
+        self._scale = float((np.abs(per_event) * binned.expected(null[None])[0]).sum()) + abs(self._offset)
 
     def __call__(self, experiments: Experiments) -> Values:
         y = np.einsum("tb,b->t", experiments.counts, self._per_count) + self._offset
@@ -51,8 +51,8 @@ class FixedLikelihoodRatio(Linear):
             )
         return Values(y)
 
-    def coefficients(self, twin: Model) -> tuple[Floats, float]:
-        rates = twin.expected(self._points)
+    def coefficients(self, binned: Model) -> tuple[Floats, float]:
+        rates = binned.expected(self._points)
         return _log_ratio(rates), -2 * float((rates[1] - rates[0]).sum())
 
     def tolerance(self, y: Floats | float) -> Floats | float:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import fft, sparse
 
 from rootpval import clockwork
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.statistics.context import Context
 from rootpval.statistics.fourier import FourierSums

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.fit.fitters import fit_fast
 from rootpval.model.cells import Cells
@@ -72,7 +72,7 @@ def make_statistic(
     if name == "fixed_likelihood_ratio":
         if nominal[1] is None:
             raise InputError("fixed_likelihood_ratio compares two hypotheses, so [test] needs `alternative`.")
-        return FixedLikelihoodRatio(model, cells.twin, nominal[0], nominal[1])
+        return FixedLikelihoodRatio(model, cells.binned, nominal[0], nominal[1])
     if not (model.mask(tested) & model.free).any():
         raise InputError("likelihood_ratio needs `null` in [test] to set a parameter that is not fixed.")
     return LikelihoodRatio(cells, theta, tested, fit_fast)

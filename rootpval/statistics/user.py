@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.statistics.context import Context
 

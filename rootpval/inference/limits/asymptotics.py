@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.solve import solve_increasing
 from rootpval.fit.fitters import fit_fast
 from rootpval.inference.limits.cls import MEDIAN, SIGMAS, q_tilde
 from rootpval.inference.problem import Problem
 from rootpval.model.likelihood import Likelihood
-from rootpval.solve import solve_increasing
 
 _TOLERANCE = 2e-4
 
@@ -21,9 +21,9 @@ def asymptotic_limits(problem: Problem, level: float, scale: float, room: float)
 
     `scale` is a distance of about one standard deviation.
     """
-    twin, tested = problem.cells.twin, problem.model.mask(problem.question.null)
-    asimov, likelihood = twin.asimov(problem.null[None]), Likelihood(twin, twin.free & ~tested)
-    best = -twin.log_density(problem.null[None], asimov)
+    binned, tested = problem.cells.binned, problem.model.mask(problem.question.null)
+    asimov, likelihood = binned.asimov(problem.null[None]), Likelihood(binned, binned.free & ~tested)
+    best = -binned.log_density(problem.null[None], asimov)
 
     def root_asimov_q(distances: Floats) -> Floats:
         copies = asimov.take(np.zeros(len(distances), dtype=np.int64))

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_confirmed, fit_fast
 from rootpval.inference.limits.ledger import Ledger, finite, tails_of
 from rootpval.inference.problem import Problem
 from rootpval.model.cells import Cells, cut_into_cells
-from rootpval.model.ensemble import Ensemble
-from rootpval.sampling.sampler import Trial
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
+from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.sampler import Trial
 
 # The curves of CLs: the expected ones at these standard deviations, then the observed one.
 SIGMAS = np.arange(-2.0, 3.0)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Flags, Floats
+from rootpval._util.arrays import Flags, Floats
 
 # The flanks are two rough readings at these heights, either side of the crossing, that give the slope.
 _FLANK, _FLANK_SPAN, _FLANK_ERROR = 0.35, (0.12, 0.75), 0.067

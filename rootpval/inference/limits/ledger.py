@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.sizes import MAX_STORED_TOYS, MAX_STORED_VALUES
 from rootpval.errors import InputError
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem
 from rootpval.inference.run import make_trial
 from rootpval.inference.tails.estimate import Checks, Estimate
 from rootpval.inference.tails.strategy import estimate_tail
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import Trial
-from rootpval.sampling.tally import PARAMETERS, Y
-from rootpval.sizes import MAX_STORED_TOYS, MAX_STORED_VALUES
+from rootpval.parallel.runner import Runner
+from rootpval.toys.sampler import Trial
+from rootpval.toys.tally import PARAMETERS, Y
 
 # Stands in for an infinite statistic, which cannot be an edge.
 _LARGEST = 1e150

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit import geometry
 from rootpval.inference.limits.asymptotics import asymptotic_limits
@@ -17,7 +17,7 @@ from rootpval.inference.limits.crossing import Crossing, Hunt, Readings
 from rootpval.inference.limits.ledger import Account, Ledger
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
-from rootpval.sampling.runner import Runner
+from rootpval.parallel.runner import Runner
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 
 # No value is tested that is this many times further from the null than the first guesses.
@@ -141,21 +141,21 @@ class _Search:
         direction = model.mask([self.name])[None].astype(np.float64)
         with np.errstate(all="ignore"):
             point = geometry.at_distance(
-                self.problem.cells.twin, origin, direction, (model.low, model.high), sigmas
+                self.problem.cells.binned, origin, direction, (model.low, model.high), sigmas
             )
         return float(point[0, model.index[self.name]] - self.null)
 
     def _refuse_idle_or_undefined(self, scale: float) -> None:
-        problem, twin = self.problem, self.problem.cells.twin
-        loose = geometry.unconstrained(twin) if problem.statistic.likelihoods else ~twin.has_prior
-        loose = loose & twin.free & ~twin.mask([self.name])
-        null = geometry.jittered(twin, problem.null, loose)
-        signal = twin.point({self.name: self.null + scale}, null)
-        if not np.ptp(twin.expected(np.array([null, signal])), axis=0).max() > 0:
+        problem, binned = self.problem, self.problem.cells.binned
+        loose = geometry.unconstrained(binned) if problem.statistic.likelihoods else ~binned.has_prior
+        loose = loose & binned.free & ~binned.mask([self.name])
+        null = geometry.jittered(binned, problem.null, loose)
+        signal = binned.point({self.name: self.null + scale}, null)
+        if not np.ptp(binned.expected(np.array([null, signal])), axis=0).max() > 0:
             raise InputError(f"Raising {self.name!r} changes no expected count, so it has no upper limit.")
-        lost = geometry.without_effect(twin, null, loose) & ~geometry.without_effect(twin, signal, loose)
+        lost = geometry.without_effect(binned, null, loose) & ~geometry.without_effect(binned, signal, loose)
         if lost.any():
-            names = ", ".join(repr(twin.names[column]) for column in np.flatnonzero(lost))
+            names = ", ".join(repr(binned.names[column]) for column in np.flatnonzero(lost))
             raise InputError(
                 f"A limit on {self.name!r} holds for one value of {names}, which the null leaves undefined. "
                 "Fix it, or scan it."

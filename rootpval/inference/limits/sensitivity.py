@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import significance
 from rootpval.inference.fit_report import asymptotic_keys
@@ -23,7 +23,7 @@ from rootpval.inference.limits.thresholds import (
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
 from rootpval.model.cells import Cells
-from rootpval.sampling.runner import Runner
+from rootpval.parallel.runner import Runner
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 
 SIGNIFICANCES = (3.0, 5.0)
@@ -205,17 +205,17 @@ class _Formula:
 
     def median(self) -> float | None:
         """With several degrees of freedom, the Asimov value is not the median."""
-        problem, twin = self.problem, self.problem.cells.twin
+        problem, binned = self.problem, self.problem.cells.binned
         if (
             self.freedom != 1
             or problem.alternative is None
             or not isinstance(problem.statistic, LikelihoodRatio)
         ):
             return None
-        binned = LikelihoodRatio(
-            Cells(twin, []), problem.null, problem.question.null, problem.statistic.fitter
+        ratio = LikelihoodRatio(
+            Cells(binned, []), problem.null, problem.question.null, problem.statistic.fitter
         )
-        q = float(binned(twin.asimov(problem.alternative[None])).y[0])
+        q = float(ratio(binned.asimov(problem.alternative[None])).y[0])
         log_p = special.log_ndtr(-math.sqrt(q)) + math.log(1 if self.one_sided else 2)
         return z if math.isfinite(z := float(-special.ndtri_exp(log_p))) else None
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.inference.findings import BOUND_CONFIDENCE
 from rootpval.inference.limits.ledger import Ledger, finite, tails_of
 from rootpval.inference.tails.estimate import Estimate
-from rootpval.sampling.sampler import Trial
-from rootpval.sampling.tally import LOG_WEIGHT, Y
+from rootpval.toys.sampler import Trial
+from rootpval.toys.tally import LOG_WEIGHT, Y
 
 # Evenly likely values of a unit normal, to carry an error through a function that may jump.
 DEVIATES = special.ndtri((np.arange(101) + 0.5) / 101)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
+from rootpval._util.sizes import MAX_STORED_TOYS
 from rootpval.inference.findings import Findings
-from rootpval.sizes import MAX_STORED_TOYS
 
 # Keys of the points' summaries that are gathered into maps. Each has a key NAME_error too.
 MEASURED = ("p", "z", "p_alternative", "cls")

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from rootpval import sizes
-from rootpval.arrays import Floats
+from rootpval._util import sizes
+from rootpval._util.arrays import Floats
+from rootpval._util.solve import solve_increasing
 from rootpval.inference.findings import BOUND_CONFIDENCE, p_value_keys, significance
 from rootpval.inference.options import Options
 from rootpval.inference.scans.union import Level, Union, measure_union
-from rootpval.inference.tails import guides, proposal
-from rootpval.inference.tails.anchors import Anchors
 from rootpval.model.cells import Cells, cut_into_cells
-from rootpval.model.ensemble import Ensemble
-from rootpval.sampling.importance import Importance
-from rootpval.sampling.joint import Batches, JointToys, Largest
-from rootpval.sampling.plain import Plain
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import Sampler, Trial
-from rootpval.sampling.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
-from rootpval.solve import solve_increasing
+from rootpval.parallel.runner import Runner
+from rootpval.proposals import gradients, ladder
+from rootpval.proposals.design_points import DesignPoints
+from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.importance import Importance
+from rootpval.toys.joint import Batches, JointToys, Largest
+from rootpval.toys.plain import Plain
+from rootpval.toys.sampler import Sampler, Trial
+from rootpval.toys.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
 
 # The share of the precision that the smallest local p-value may use up.
 LEVEL_PRECISION = 0.8
@@ -34,8 +34,8 @@ _BATCHES = 24
 _PLAIN_IF_GUIDED, _PLAIN_OTHERWISE = 0.02, 0.002
 _PLAIN_HITS = 40
 _LADDER_SHARE = 0.2
-_MOST_ANCHORS = 500
-# An anchor that is this much more surprising than its point's best adds about a percent.
+_MOST_POINTS = 500
+# A design point that is this much less likely than its point's best adds about a percent.
 _NEGLIGIBLE = 4.5
 _MOST_AIMED_POINTS = 1000
 _MOST_AIMED_VALUES = 2_000_000
@@ -145,7 +145,7 @@ class _Search:
     def _method(self) -> str:
         if self.options.method != "auto":
             return self.options.method
-        if all(map(guides.is_guided, self.trials)):
+        if all(map(gradients.is_guided, self.trials)):
             return "plain" if self.level.p > _PLAIN_IF_GUIDED else "importance"
         return "plain" if self.level.p > _PLAIN_OTHERWISE else "splitting"
 
@@ -187,9 +187,9 @@ class _Search:
         return sampler, self._plan(sampler, max(_PLAIN_HITS / self.level.p, 1000), thinned=True)
 
     def _importance(self) -> tuple[Sampler, Batches]:
-        ensemble, anchors = _anchors(self.trials, self.thresholds, self.level.point, self.runner)
+        ensemble, design = _design_points(self.trials, self.thresholds, self.level.point, self.runner)
         share, self.scale_error = ensemble.valid_share(self.runner.rng())
-        mixture = proposal.with_ladder(ensemble, anchors, _LADDER_SHARE)
+        mixture = ladder.with_ladder(ensemble, design, _LADDER_SHARE)
         sampler = Importance(self._trial(ensemble), mixture, share)
         return sampler, self._plan(sampler, max(20 * len(self.trials), 2000), thinned=False)
 
@@ -222,10 +222,10 @@ def _first_thresholds(samples: Sequence[Floats], level: Level) -> tuple[Floats, 
     return centres, thresholds
 
 
-def _anchors(
+def _design_points(
     trials: Sequence[Trial], thresholds: Floats, best: int, runner: Runner
-) -> tuple[Ensemble, Anchors]:
-    """The null on cells that suit all points, and their anchors, as deep as those of the best one."""
+) -> tuple[Ensemble, DesignPoints]:
+    """The null on cells that suit all points, and their design points, as deep as those of the best one."""
     # On a grid too large for that, points lie close enough to be reached by their neighbours' toys.
     most = min(_MOST_AIMED_POINTS, max(_MOST_AIMED_VALUES // len(trials[0].ensemble.means), 100))
     chosen = [best, *np.sort(np.delete(runner.rng().permutation(len(trials)), slice(most, None)))]
@@ -234,33 +234,33 @@ def _anchors(
     for ensemble in (trials[i].ensemble for i in chosen if meshes):
         meshes = cut_into_cells(ensemble.model, ensemble.theta[None], Cells(ensemble.model, meshes)).meshes
     aims = [replace(trials[i], threshold=float(thresholds[i])) for i in chosen]
-    found = runner.map(partial(_find_anchors, meshes), aims, Anchors, "aiming at each point")
+    found = runner.map(partial(_find_design_points, meshes), aims, DesignPoints, "aiming at each point")
     if isinstance(found[0], Exception):
         raise found[0]
-    parts = [_leading(a, max(_MOST_ANCHORS // len(found), 2)) for a in found if isinstance(a, Anchors)]
-    least = max(proposal.depth(parts[0]), 0.5) ** 2 / 2
-    targets = np.concatenate([np.maximum(a.surprise - proposal.depth(a) ** 2 / 2, 0) + least for a in parts])
-    ensemble, anchors = _on_cells(trials[best].ensemble, meshes), Anchors.joined(parts)
+    parts = [_leading(a, max(_MOST_POINTS // len(found), 2)) for a in found if isinstance(a, DesignPoints)]
+    least = max(ladder.depth(parts[0]), 0.5) ** 2 / 2
+    targets = np.concatenate([np.maximum(a.divergence - ladder.depth(a) ** 2 / 2, 0) + least for a in parts])
+    ensemble, design = _on_cells(trials[best].ensemble, meshes), DesignPoints.joined(parts)
 
-    def scaled(factors: Floats) -> Anchors:
-        tilts, shifts = factors[:, None] * anchors.tilts, factors[:, None] * anchors.shifts
-        return Anchors.of(ensemble, tilts, shifts, anchors.reached)
+    def scaled(factors: Floats) -> DesignPoints:
+        tilts, shifts = factors[:, None] * design.tilts, factors[:, None] * design.shifts
+        return DesignPoints.of(ensemble, tilts, shifts, design.reached)
 
-    steepest = np.minimum(600 / np.abs(anchors.tilts).max(axis=1, initial=1e-9), 30)
-    factors = solve_increasing(lambda f: scaled(f).surprise, targets, np.ones(len(targets)), steepest, 0.01)
-    anchors = scaled(factors)
-    # An anchor that stays shallow, as for a signal that adds nothing, would take all the toys.
-    return ensemble, anchors.take(anchors.surprise >= min(0.8 * least, anchors.surprise.max()))
+    steepest = np.minimum(600 / np.abs(design.tilts).max(axis=1, initial=1e-9), 30)
+    factors = solve_increasing(lambda f: scaled(f).divergence, targets, np.ones(len(targets)), steepest, 0.01)
+    design = scaled(factors)
+    # A design point that stays shallow, as for a signal that adds nothing, would take all the toys.
+    return ensemble, design.take(design.divergence >= min(0.8 * least, design.divergence.max()))
 
 
-def _leading(anchors: Anchors, most: int) -> Anchors:
-    """The likeliest anchors that lie apart. Every toy is weighed against those of all the points."""
-    surprise, vectors, kept = anchors.surprise, anchors.vectors, list[int]()
-    order = np.lexsort((surprise, ~anchors.reached))
-    for row in order[(anchors.whole | (surprise < surprise[order[0]] + _NEGLIGIBLE))[order]].tolist():
+def _leading(design: DesignPoints, most: int) -> DesignPoints:
+    """The likeliest design points that lie apart. Every toy is weighed against those of all the points."""
+    kl, vectors, kept = design.divergence, design.vectors, list[int]()
+    order = np.lexsort((kl, ~design.reached))
+    for row in order[(design.whole | (kl < kl[order[0]] + _NEGLIGIBLE))[order]].tolist():
         if len(kept) < most and (((vectors[kept] - vectors[row]) ** 2).sum(axis=1) > 2.0**2).all():
             kept.append(row)
-    return anchors.take(np.array(kept))
+    return design.take(np.array(kept))
 
 
 def _on_cells(ensemble: Ensemble, meshes: Sequence[Floats]) -> Ensemble:
@@ -271,5 +271,5 @@ def _on_cells(ensemble: Ensemble, meshes: Sequence[Floats]) -> Ensemble:
     return Ensemble(Cells(model, meshes), ensemble.theta, ensemble.kind, set(model.names) - drawn)
 
 
-def _find_anchors(meshes: Sequence[Floats], trial: Trial, _: Runner) -> Anchors:
-    return guides.find_anchors(replace(trial, ensemble=_on_cells(trial.ensemble, meshes)))
+def _find_design_points(meshes: Sequence[Floats], trial: Trial, _: Runner) -> DesignPoints:
+    return gradients.find_design_points(replace(trial, ensemble=_on_cells(trial.ensemble, meshes)))

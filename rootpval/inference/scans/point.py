@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_slow
 from rootpval.inference.findings import Distribution, Findings, Spectra, Summary, ToyRows
@@ -19,9 +19,9 @@ from rootpval.inference.run import conclude, make_trial
 from rootpval.inference.scans.shared_null import Share, share_toys
 from rootpval.inference.tails.estimate import Estimate
 from rootpval.inference.tails.strategy import estimate_tail
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import Trial
-from rootpval.sampling.tally import Y
+from rootpval.parallel.runner import Runner
+from rootpval.toys.sampler import Trial
+from rootpval.toys.tally import Y
 
 _QUANTILES = special.ndtr(np.arange(-2.0, 3.0))
 _BAND_BATCHES = 10

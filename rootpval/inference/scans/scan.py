@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_slow
 from rootpval.inference.findings import Findings, significance
@@ -27,8 +27,8 @@ from rootpval.inference.scans.global_p import LEVEL_PRECISION, bound_keys, globa
 from rootpval.inference.scans.point import Outcome, Survey, Task, finish_point, own_estimate
 from rootpval.inference.scans.shared_null import Share, group_by_null, share_toys
 from rootpval.inference.scans.union import Level
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import Trial
+from rootpval.parallel.runner import Runner
+from rootpval.toys.sampler import Trial
 
 T = TypeVar("T")
 

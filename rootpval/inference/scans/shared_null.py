@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rootpval import sizes
-from rootpval.arrays import Floats
+from rootpval._util import sizes
+from rootpval._util.arrays import Floats
 from rootpval.inference.options import Options
-from rootpval.inference.tails import guides
 from rootpval.inference.tails.estimate import Estimate, check
-from rootpval.model.ensemble import Ensemble
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import AUDIT_LIMIT, Trial
-from rootpval.sampling.shared import Tallies, draw_shared
-from rootpval.sampling.tally import Tally
+from rootpval.parallel.runner import Runner
+from rootpval.proposals import gradients
+from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.sampler import AUDIT_LIMIT, Trial
+from rootpval.toys.shared import Tallies, draw_shared
+from rootpval.toys.tally import Tally
 
 # Nulls that were fitted to the data agree only to the fit's noise. This much moves p by 1% at 10 sigma.
 _SAME_SIGMAS = 1e-3
@@ -61,7 +61,9 @@ def _key(ensemble: Ensemble) -> float:
 
 
 def _same_toys(one: Ensemble, other: Ensemble) -> bool:
-    if one.redraws_constraints and not np.allclose(one.scores, other.scores, rtol=0, atol=_SAME_SIGMAS):
+    if one.redraws_constraints and not np.allclose(
+        one.global_normal_means, other.global_normal_means, rtol=0, atol=_SAME_SIGMAS
+    ):
         return False
     normals = 1.5 * np.random.default_rng(0).standard_normal((_PROBES, one.normals))
     normals[0] = 0
@@ -74,7 +76,7 @@ def _same_toys(one: Ensemble, other: Ensemble) -> bool:
 def _rates(ensemble: Ensemble, normals: Floats, meshes: Sequence[Floats]) -> Floats:
     """Expected counts of all kinds, and whether the draw is valid. Each point has cells of its own."""
     truth, model = ensemble.truth(normals), ensemble.model
-    parts = [truth.means[:, : model.bin_count], truth.means[:, ensemble.twin.bin_count :]]
+    parts = [truth.means[:, : model.bin_count], truth.means[:, ensemble.binned.bin_count :]]
     for channel, mesh in enumerate(meshes):
         x = (mesh[:-1, None] + np.diff(mesh)[:, None] * _PROBED_PER_CELL).ravel()
         widths = np.repeat(np.diff(mesh) / len(_PROBED_PER_CELL), len(_PROBED_PER_CELL))
@@ -179,5 +181,5 @@ def _served(
     draws = max(math.ceil(min(_PILOT_TOYS, toys, limit / 4) / trials[0].toys_per_draw), 2)
     pilot: Tallies = draw_shared(trials, range(len(trials)), runner, draws, "shared pilot")
     least = max(_PILOT_HITS, _FEWEST_HITS * pilot.toys / toys if options.toys else 0)
-    needed = [max(least, _GUIDED_BELOW * pilot.toys * guides.is_guided(trial)) for trial in trials]
+    needed = [max(least, _GUIDED_BELOW * pilot.toys * gradients.is_guided(trial)) for trial in trials]
     return [bool(hits) for hits in pilot.counts[:, 0] >= needed], pilot.toys

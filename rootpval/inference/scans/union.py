@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rootpval.arrays import Flags, Floats
-from rootpval.sampling.joint import JointToys
+from rootpval._util.arrays import Flags, Floats
 from rootpval.statistics.base import Statistic
+from rootpval.toys.joint import JointToys
 
 _RESAMPLINGS = 60
 # Rows of weights: as drawn, with the level moved by these many errors, and from there on resampled.

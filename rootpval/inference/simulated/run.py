@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.inference import edges as binning
 from rootpval.inference.findings import Findings, Summary
 from rootpval.inference.options import Options
 from rootpval.inference.run import SURVEY_SEED, SURVEY_TOYS, alternative_keys, null_keys, toy_rows
-from rootpval.inference.simulated.climb import Climb, OutOfReachError, log_tails
 from rootpval.inference.tails.estimate import Checks, Estimate, check, ladder_checks, weight_checks
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import draw, draw_until_precise
-from rootpval.sampling.simulated import Experiment, Simulated
-from rootpval.sampling.tally import LOG_WEIGHT, TAIL, Binning, Tally, Y
+from rootpval.parallel.runner import Runner
+from rootpval.proposals.cross_entropy import CrossEntropy, OutOfReachError, log_tails
+from rootpval.toys.sampler import draw, draw_until_precise
+from rootpval.toys.simulated import Experiment, Simulated
+from rootpval.toys.tally import LOG_WEIGHT, TAIL, Binning, Tally, Y
 
 logger = logging.getLogger(__name__)
 
@@ -150,7 +150,7 @@ class _Strategy:
             self.spent += pilot.evaluations
             if pilot.tail_toys >= _PLAIN_PILOT_HITS:
                 return self._plain(f"{pilot.tail_toys} of {pilot.toys:,} pilot toys reached the tail")
-        climb = Climb(self.experiment, self.runner, self.cuts.tail, self._left / 2)
+        climb = CrossEntropy(self.experiment, self.runner, self.cuts.tail, self._left / 2)
         try:
             return self._importance(climb)
         except OutOfReachError as cause:
@@ -172,7 +172,7 @@ class _Strategy:
     def _plain(self, reason: str) -> Estimate:
         return Estimate(self._produce(self.plain, _PLAIN_PILOT, self._left, "plain toys"), "plain", reason)
 
-    def _importance(self, climb: Climb) -> Estimate:
+    def _importance(self, climb: CrossEntropy) -> Estimate:
         ladder, toys, heavy = climb.ladder(), _CHECKED_TOYS, _HEAVY
         cause = "their check needs more evaluations than the work limit allows"
         for attempt in range(_ATTEMPTS):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.inference.findings import BOUND_CONFIDENCE, Distribution, plain_upper_bound
-from rootpval.sampling.tally import BEYOND_TIES, EVERY, FAILED_INSIDE, FAILED_OUTSIDE, FLAGGED, Tally
+from rootpval.toys.tally import BEYOND_TIES, EVERY, FAILED_INSIDE, FAILED_OUTSIDE, FLAGGED, Tally
 
 Checks = dict[str, dict[str, Any]]
 SMALLEST_P = 1e-300

@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit.fitters import fit_slow
 from rootpval.inference.options import Options
-from rootpval.inference.tails import guides, proposal
-from rootpval.inference.tails.anchors import Anchors
 from rootpval.inference.tails.estimate import Estimate, check, ladder_checks, weight_checks
-from rootpval.sampling.importance import Importance
-from rootpval.sampling.plain import Plain
-from rootpval.sampling.runner import Runner
-from rootpval.sampling.sampler import AUDIT_LIMIT, Sampler, Trial, draw, draw_until_precise
-from rootpval.sampling.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
-from rootpval.sampling.tally import LOG_WEIGHT, PARAMETERS, Tally, Y
+from rootpval.parallel.runner import Runner
+from rootpval.proposals import gradients, ladder
+from rootpval.proposals.design_points import DesignPoints
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.linear import Linear
+from rootpval.toys.importance import Importance
+from rootpval.toys.plain import Plain
+from rootpval.toys.sampler import AUDIT_LIMIT, Sampler, Trial, draw, draw_until_precise
+from rootpval.toys.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
+from rootpval.toys.tally import LOG_WEIGHT, PARAMETERS, Tally, Y
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class _Strategy:
             return self._plain("asked for")
         if method == "splitting":
             return self._splitting("asked for")
-        if guides.is_guided(trial):
+        if gradients.is_guided(trial):
             return self._guided()
         if method == "importance":
             raise InputError(
@@ -160,7 +160,7 @@ class _Strategy:
     def _from_best_fit(self) -> Estimate:
         if (
             self.best_fit is None
-            or not guides.is_guided(self.trial)
+            or not gradients.is_guided(self.trial)
             or self.options.method not in ("auto", "importance")
         ):
             raise InputError(
@@ -169,7 +169,7 @@ class _Strategy:
         ensemble = self.trial.ensemble
         share, share_error = ensemble.valid_share(self.runner.rng())
         sampler = Importance(
-            self.trial, proposal.single(ensemble, guides.at_points(ensemble, self.best_fit[None])), share
+            self.trial, ladder.single(ensemble, gradients.at_points(ensemble, self.best_fit[None])), share
         )
         tally = self._produce(sampler, 4 / self.precision**2, "weighted toys", 3000)
         reason = "toys from the best fit were asked for"
@@ -179,25 +179,25 @@ class _Strategy:
 
     def _guided(self) -> Estimate:
         trial, free_choice = self.trial, self.options.method == "auto"
-        # A glance shows whether a huge signal is out of range, which spares its many fine anchors.
+        # A glance shows whether a huge signal is out of range, which spares its many fine design points.
         huge = isinstance(trial.statistic, LikelihoodRatio) and (trial.threshold or 0) > _DEEPEST**2
-        anchors = guides.find_anchors(trial, roughly=huge)
-        if proposal.depth(anchors) > _DEEPEST and (
-            huge or (anchors.reached.any() and isinstance(trial.statistic, Linear))
+        design = gradients.find_design_points(trial, roughly=huge)
+        if ladder.depth(design) > _DEEPEST and (
+            huge or (design.reached.any() and isinstance(trial.statistic, Linear))
         ):
             tally = draw(
                 Plain(trial), self.runner, self._draws(self.options.toys or _FEWEST_PLAIN_TOYS), "plain toys"
             )
             return Estimate(tally, "plain", f"the tail is over {_DEEPEST} sigma away", underflows=True)
-        anchors = guides.find_anchors(trial) if huge else anchors
+        design = gradients.find_design_points(trial) if huge else design
         for repairs in range(_REPAIRS + 1):
-            estimate = self._importance(anchors, repairs)
+            estimate = self._importance(design, repairs)
             if estimate.method == "plain" or not estimate.failed_checks or estimate.tally.audit > AUDIT_LIMIT:
                 return estimate
             failure = f"importance sampling failed its check of {', '.join(estimate.failed_checks)}"
             rows = estimate.tally.rows[estimate.tally.rows[:, Y] >= trial.binning.tail]
             repairable = repairs < _REPAIRS and isinstance(trial.statistic, LikelihoodRatio) and len(rows)
-            too_few = self.options.toys is not None and self.options.toys < 20 * proposal.depth(anchors)
+            too_few = self.options.toys is not None and self.options.toys < 20 * ladder.depth(design)
             if (
                 too_few
                 or self.spent + estimate.tally.evaluations >= self.limit
@@ -209,15 +209,15 @@ class _Strategy:
             if not repairable:
                 break
             heaviest = rows[np.argsort(-rows[:, LOG_WEIGHT], kind="stable")[:_REPAIRED_TOYS], PARAMETERS:]
-            anchors = Anchors.joined([anchors, guides.anchors_at_fits(trial, heaviest)])
+            design = DesignPoints.joined([design, gradients.design_points_at_fits(trial, heaviest)])
         return self._unguided(failure)
 
-    def _importance(self, anchors: Anchors, repairs: int) -> Estimate:
-        trial, z = self.trial, max(proposal.depth(anchors), 1.0)
+    def _importance(self, design: DesignPoints, repairs: int) -> Estimate:
+        trial, z = self.trial, max(ladder.depth(design), 1.0)
         assert trial.threshold is not None
         # Thinning saves fits and costs draws. A run of a set size keeps all its toys.
         lean = bool(trial.statistic.likelihoods) and self.options.toys is None and not repairs
-        mixture = proposal.with_ladder(trial.ensemble, anchors, min(0.55 / z, 0.25) if lean else 0.3)
+        mixture = ladder.with_ladder(trial.ensemble, design, min(0.55 / z, 0.25) if lean else 0.3)
         share, share_error = trial.ensemble.valid_share(self.runner.rng())
         sampler = Importance(trial, mixture, share)
         unaudited = replace(sampler, trial=replace(trial, audited=False))
@@ -227,7 +227,7 @@ class _Strategy:
         if self.options.method == "auto" and in_the_bulk:
             return self._plain(f"a pilot found p near {min(p, 1):.1g}, where weights gain nothing")
         if lean:
-            sampler = replace(sampler, thinning=proposal.learn_thinning(pilot.rows, trial.threshold))
+            sampler = replace(sampler, thinning=ladder.learn_thinning(pilot.rows, trial.threshold))
         worst_variance = 40 * z * (1 + 2 * repairs)
         toys = 0.8 * min(variance, 3 * z) * trial.toys_per_draw / self.precision**2
         tally = self._produce(sampler, max(toys, 300), "weighted toys", worst_variance)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import linear, value_of
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
-from rootpval.expression import Expression
+from rootpval.formula.dual import linear, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.quadrature import Density, choose_rule
 
 Values = Mapping[str, Any]

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import Partial, value_of
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
-from rootpval.expression import Expression
+from rootpval.formula.dual import Partial, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Window, differences, positive, require_positive, times
 from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
 from rootpval.model.vectorised import exponentiate, logarithm, unit_decay
 
 
-class _Tail:
+class _PowerLawTail:
     """exp(-alpha^2 / 2) (1 + alpha e / n)^-n, at a distance e beyond z = side * alpha.
 
     `core` is z, held at the junction wherever it lies in this tail.
@@ -67,20 +67,22 @@ class _TailedPeak(Peak):
     def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
         """The side (-1 or 1), alpha and n of each tail."""
 
-    def _profile(self, z: Floats, settings: list[tuple[Any, Any, Any]]) -> tuple[Any, Any, list[_Tail]]:
+    def _profile(
+        self, z: Floats, settings: list[tuple[Any, Any, Any]]
+    ) -> tuple[Any, Any, list[_PowerLawTail]]:
         rows = max(np.size(value_of(value)) for setting in settings for value in setting)
         z, tails = np.atleast_2d(z), []
         if rows > len(z):
             z = np.repeat(z, rows, axis=0)
         for setting in settings:
-            tails.append(_Tail(z, *setting))
+            tails.append(_PowerLawTail(z, *setting))
             z = tails[-1].core
         exponent = times(z * z, -0.5)
         for tail in tails:
             exponent -= tail.power * tail.log
         return z, exponent, tails
 
-    def _evaluate(self, z: Floats, nearest: Any, others: Any) -> tuple[Any, Any, list[_Tail], Any]:
+    def _evaluate(self, z: Floats, nearest: Any, others: Any) -> tuple[Any, Any, list[_PowerLawTail], Any]:
         settings = self._tails(*others)
         core, exponent, tails = self._profile(z, settings)
         at_nearest = self._profile(nearest, settings)[1] if np.any(nearest) else 0.0

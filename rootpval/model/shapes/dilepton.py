@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.clockwork import COLLISION_ENERGY
 from rootpval.errors import InputError, suggestion
-from rootpval.expression import Expression
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Shape, Values, Window, names_in, positive
 
 _Z_MASS, _Z_WIDTH = 91.1876, 2.4952

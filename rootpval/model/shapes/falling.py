@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import Dual, chain, value_of
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
-from rootpval.expression import Expression
+from rootpval.formula.dual import Dual, chain, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in
 from rootpval.model.vectorised import decay, exponentiate, logarithm, unit_decay
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.expression import Expression
+from rootpval._util.arrays import Floats
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Shape, Values, Window, names_in
 
 

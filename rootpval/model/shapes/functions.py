@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import chain, value_of
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
+from rootpval.formula.dual import chain, value_of
 from rootpval.model.shapes.base import Integrator, Shape, Values
 from rootpval.model.shapes.tabulated import Rebinning, bin_of
 

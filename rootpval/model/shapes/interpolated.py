@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import linear, value_of
+from rootpval._util.arrays import Floats
+from rootpval.formula.dual import linear, value_of
 from rootpval.model.shapes.base import Shape, Values
 from rootpval.model.shapes.tabulated import bin_of
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
-from rootpval.compiled import inlined, kernel
+from rootpval._util.arrays import Floats
+from rootpval._util.compiled import inlined, kernel
 from rootpval.model.vectorised import polynomial_near
 
 REACH = 7.0  # In sigmas. The 1e-12 of a line that lies further out on each side is dropped.

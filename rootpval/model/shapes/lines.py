@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rootpval import clockwork
-from rootpval.arrays import Floats
-from rootpval.dual import Dual, derivatives_of, value_of
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
-from rootpval.expression import Expression
+from rootpval.formula.dual import Dual, derivatives_of, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, positive, require_positive
 
 _FINAL_STATES = ("ee", "mumu", "photons")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.interpolate import BSpline
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.model.shapes.quadrature import gauss_legendre
 
 _ADD_ABOVE = (

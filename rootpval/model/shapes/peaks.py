@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from rootpval.arrays import Floats
-from rootpval.dual import Partial, chain, value_of
-from rootpval.expression import Expression
+from rootpval._util.arrays import Floats
+from rootpval.formula.dual import Partial, chain, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import (
     Integrator,
     Shape,

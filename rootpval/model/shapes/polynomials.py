@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
-from rootpval.expression import Expression
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in
 from rootpval.model.shapes.quadrature import gauss_legendre
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
 
 Density = Callable[[Floats, Mapping[str, Any]], Any]

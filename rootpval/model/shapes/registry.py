@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from rootpval.errors import InputError, suggestion
-from rootpval.expression import Expression
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Shape, Window
 from rootpval.model.shapes.crystal_ball import CrystalBall, DoubleCrystalBall
 from rootpval.model.shapes.dilepton import Dilepton

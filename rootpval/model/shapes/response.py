@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
-from rootpval.dual import chain, derivatives_of, linear, value_of
-from rootpval.expression import Expression
+from rootpval._util.arrays import Floats
+from rootpval.formula.dual import chain, derivatives_of, linear, value_of
+from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import (
     Integrator,
     Shape,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rootpval.arrays import Floats
+from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.model.shapes.base import Shape, Values, Window
 

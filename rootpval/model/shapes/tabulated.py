@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.arrays import Floats, Integers
+from rootpval._util.arrays import Floats, Integers
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window
 
 

@@ -1,0 +1,1 @@
+"""Formulas and cuts, parsed and never run as code, and their derivatives."""

@@ -1,0 +1,1 @@
+"""Blocks of work on workers, and checkpoints. Nothing here knows any statistics."""

@@ -1,0 +1,137 @@
+"""From design points to the mixture that is sampled, and from a pilot to the toys worth fitting."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from rootpval._util.arrays import Flags, Floats
+from rootpval._util.solve import solve_increasing
+from rootpval.proposals.design_points import DesignPoints, kl_divergence
+from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.importance import Components, Mixture, Thinning
+from rootpval.toys.tally import LOG_WEIGHT, Y
+
+_RUNG_SPACING = 1.7  # standard deviations
+_DOUBTFUL_SHARE = 0.08
+_FEW_EVENTS = 3
+
+
+def depth(design: DesignPoints) -> float:
+    """The distance of the tail from the null, in standard deviations."""
+    return math.sqrt(2 * design.divergence[_trusted(design)].min())
+
+
+def _trusted(design: DesignPoints) -> Flags:
+    return design.reached | ~design.reached.any()
+
+
+def single(ensemble: Ensemble, design: DesignPoints) -> Mixture:
+    return Mixture(
+        Components(ensemble, design.tilts, design.shifts), np.ones(1), np.zeros(1, dtype=np.int64), 0
+    )
+
+
+def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -> Mixture:
+    """The design points, weaker copies down to the null itself, and a stronger copy beyond the threshold."""
+    z, trusted = min(max(depth(design), 0.1), 40), _trusted(design)
+    # A search that fell short of the threshold does not prove that the tail has no part that way.
+    shares = np.full(len(trusted), _DOUBTFUL_SHARE / max((~trusted).sum(), 1))
+    ordinary = trusted & ~design.whole
+    shares[ordinary] = _shares(ensemble, design.take(ordinary))
+    if design.whole.any():
+        # Parts of events make a point look likelier than it is, so whole ones do not compete with those.
+        whole, sparse = design.take(design.whole), shares[ordinary & (design.tilts.max(axis=1) > 2)].sum()
+        shares[design.whole] = (
+            sparse * (_shares(ensemble, whole) + special.softmax(-whole.divergence / 3)) / 2
+        )
+    kept = (shares > 1e-6 / len(shares)) & (trusted | (design.divergence > 0.01))
+    design, shares, trusted = design.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
+    design, shares = _with_whole_events(ensemble, design, shares, trusted)
+    trusted = np.append(trusted, np.ones(len(shares) - len(trusted), dtype=bool))
+    steps = math.ceil(z / _RUNG_SPACING)
+    heights = np.append(np.arange(1, steps + 1) / steps, 1 + _RUNG_SPACING / z)[:, None]
+
+    def kl(factors: Floats) -> Floats:
+        scale = factors[..., None]
+        means = ensemble.tilted(design.base, scale * design.tilts)
+        return kl_divergence(design.base, means, scale * design.shifts)
+
+    aims = np.where(trusted, design.divergence, z**2 / 2)
+    start = heights * np.ones(len(shares))
+    most = np.minimum(np.where(trusted, 3, 30) * start, 650 / np.abs(design.tilts).max(axis=1, initial=1e-9))
+    factors = solve_increasing(kl, heights**2 * aims + 1e-12, start, most, 0.02)[..., None]
+    factors[steps - 1, trusted] = 1
+    tilts, shifts = (
+        np.vstack([np.zeros(rows.shape[1]), *(factors * rows)]) for rows in (design.tilts, design.shifts)
+    )
+    # The null counts twice, since it alone fills the bulk.
+    rung_shares = np.full(steps + 1, ladder_share / (steps + 2))
+    rung_shares[steps - 1] = 1 - ladder_share
+    every = np.append(2 * ladder_share / (steps + 2), np.outer(rung_shares, shares))
+    starts = np.append(0, 1 + len(shares) * np.arange(steps + 1))
+    return Mixture(Components(ensemble, tilts, shifts), every / every.sum(), starts, steps)
+
+
+def _shares(ensemble: Ensemble, design: DesignPoints) -> Floats:
+    """Shares that give a toy the same weight at every design point, which is the least variance.
+
+    A fifth is spread more evenly, for parts of the tail that are larger than their design points suggest.
+    """
+    ratios = Components(ensemble, design.tilts, design.shifts).log_ratios(
+        design.means, design.shifts, design.base
+    )
+    peaks = ratios.max(axis=1)
+    kernel, log_shares = np.exp(np.maximum(ratios - peaks[:, None], -100)), -peaks
+    for _ in range(12 * (len(peaks) > 1)):
+        log_shares -= log_shares.max()
+        log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
+    evenly = special.softmax(-design.divergence / 2) + special.softmax(-design.divergence / 8)
+    shares: Floats = 0.8 * special.softmax(log_shares) + 0.1 * evenly
+    return shares
+
+
+def _with_whole_events(
+    ensemble: Ensemble, design: DesignPoints, shares: Floats, trusted: Flags
+) -> tuple[DesignPoints, Floats]:
+    """Let the design points that add only a few events share their toys with ones that add whole events.
+
+    Asimov data reach the threshold with part of an event under a peak. Toys do so with whole ones, which
+    can lie far down its flank, where the null has more.
+    """
+    added = ((design.means - design.base) * (design.tilts > 1)).sum(axis=1)
+    rows = np.flatnonzero(trusted & (design.tilts.max(axis=1) > 3) & (added > 0) & (added < _FEW_EVENTS))
+    if not rows.size:
+        return design, shares
+    few, events = design.take(rows), np.arange(1, _FEW_EVENTS + 2)[:, None, None]
+    # The tilt at which so many events pass: with the strength fitted to them, and with the design point's.
+    fitted = np.logaddexp(
+        0, np.log(added[rows, None] / events + 1e-300) + 1 + few.divergence[:, None] / events
+    )
+    cuts = np.minimum(fitted, (few.tilts * (few.means - few.base)).sum(axis=1, keepdims=True) / events)
+    closeness = np.exp(1.5 * np.minimum(few.tilts - cuts, 0)) * np.clip(few.tilts / cuts, 0, 1) ** 2
+    closeness *= few.tilts > cuts / 4
+    expected = np.maximum((few.base * closeness).sum(axis=2, keepdims=True), 1e-250)
+    possible = (few.tilts.max(axis=1, keepdims=True) >= cuts) & (expected < events / 2)
+    chances = np.where(possible, events * np.log(expected) - special.gammaln(events + 1), -np.inf)[..., 0]
+    number, parent = np.nonzero(possible[..., 0] & (chances > chances.max(axis=0) - 6))
+    tilts = np.where(closeness > 0, np.log1p(closeness * events / expected), few.tilts)[number, parent]
+    portions = np.exp((chances[number, parent] - chances.max(axis=0)[parent]) / 2)
+    portions *= shares[rows[parent]] / (2 * np.bincount(parent, portions)[parent])
+    shares = np.append(shares - np.bincount(rows[parent], portions, len(shares)), portions)
+    return DesignPoints.joined([design, DesignPoints.of(ensemble, tilts, few.shifts[parent])]), shares
+
+
+def learn_thinning(rows: Floats, threshold: float) -> Thinning | None:
+    """Regress the pilot's log weights on the statistic near the threshold. None if they say too little."""
+    rows = rows[np.isfinite(rows[:, Y])]
+    near = rows[np.argsort(np.abs(rows[:, Y] - threshold), kind="stable")[: len(rows) * 2 // 5]]
+    offsets = near[:, Y] - threshold
+    if len(np.unique(offsets.round(2))) < 20 or not offsets.min() < 0 < offsets.max():
+        return None
+    curve = np.polynomial.Polynomial.fit(offsets, near[:, LOG_WEIGHT], 2)
+    scatter = float(np.std(near[:, LOG_WEIGHT] - curve(offsets), ddof=3))
+    # Rounding hides the last digits of the linear algebra, which can differ between machines.
+    return (
+        Thinning(round(float(curve(0)), 4), round(1.25 * scatter + 0.05, 4)) if curve.deriv()(0) < 0 else None
+    )

@@ -1,0 +1,203 @@
+"""Turns `[parameters]` and `[channels]` into the parts of a model."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from rootpval._util.arrays import Floats
+from rootpval._util.sizes import MAX_EVENTS_PER_TOY
+from rootpval._util.tables import at
+from rootpval.config import Description, Parameter
+from rootpval.errors import InputError, suggestion
+from rootpval.model.spec import (
+    ChannelSpec,
+    Constraint,
+    Covariance,
+    Gamma,
+    LogNormal,
+    ModelSpec,
+    Normal,
+    ParameterSpec,
+    SampleSpec,
+    ScipyConstraint,
+    Uniform,
+)
+from rootpval.readers.channel_inputs import ChannelInputs, read_channels
+from rootpval.readers.fit_to import Target, fitted_values
+from rootpval.readers.mc_statistics import with_mc_statistics
+from rootpval.readers.samples import bare_shape, make_sample
+from rootpval.rootio.reader import Reader
+
+logger = logging.getLogger(__name__)
+
+_UNIT_GAUSSIAN = Normal(0.0, 1.0)
+
+
+def names_used(sample: SampleSpec) -> set[str]:
+    """Every parameter that acts on the sample."""
+    return set(sample.shape.parameters).union(
+        () if sample.expected is None else sample.expected.names,
+        *(factor.names for factor in sample.factors),
+        (systematic.parameter for systematic in sample.norm_systematics),
+        (systematic.parameter for systematic in sample.shape_systematics),
+        (name for names in sample.bin_factors for name in names if name is not None),
+    )
+
+
+def _constraint_of(parameter: Parameter) -> Constraint | None:
+    if parameter.normal is not None:
+        return Normal(parameter.start, parameter.normal)
+    if parameter.lognormal is not None:
+        return LogNormal(parameter.start, parameter.lognormal)
+    if parameter.gamma is not None:
+        return Gamma(parameter.gamma.count, parameter.gamma.tau)
+    if parameter.prior is not None:
+        return ScipyConstraint(parameter.prior)
+    return Uniform() if parameter.uniform else None
+
+
+def model_parameters(declared: Mapping[str, Parameter]) -> dict[str, ParameterSpec]:
+    return {
+        name: ParameterSpec(name, given.start, *given.bounds, given.fixed, _constraint_of(given))
+        for name, given in declared.items()
+    }
+
+
+def _parameters(
+    description: Description, channels: list[ChannelInputs], correlated: set[str]
+) -> dict[str, ParameterSpec]:
+    """The declared parameters, then those that only systematics name."""
+    parameters = model_parameters(description.parameters)
+    for sample in (sample for inputs in channels for sample in inputs.samples.values()):
+        for name in (*(systematic.parameter for systematic in sample.norm_systematics), *sample.variations):
+            parameter = parameters.get(name, ParameterSpec(name, 0.0))
+            if parameter.constraint is None and name not in correlated:
+                parameters[name] = replace(parameter, constraint=_UNIT_GAUSSIAN)
+    return parameters
+
+
+def _check_sample(sample: SampleSpec, parameters: Mapping[str, ParameterSpec]) -> None:
+    for name in sorted(names_used(sample) - parameters.keys()):
+        if name == "x":
+            raise InputError("uses the observable `x` where only parameters are allowed.")
+        raise InputError(f"{name!r} is not among the parameters. {suggestion(name, parameters)}")
+    values = {name: parameter.value for name, parameter in parameters.items()}
+    for expression in (sample.expected, *sample.factors):
+        if expression is not None and not math.isfinite(result := expression.evaluate(values)):
+            raise InputError(f"{expression.text!r} is {result} at the parameters' values.")
+
+
+def _channel(
+    inputs: ChannelInputs, reader: Reader, parameters: Mapping[str, ParameterSpec]
+) -> tuple[ChannelSpec, list[Target]]:
+    samples, targets = [], []
+    for name in inputs.samples:
+        with at("channels", inputs.name, "samples", name):
+            shape = bare_shape(name, inputs, reader.folder)
+            samples.append(make_sample(name, shape, inputs))
+            _check_sample(samples[-1], parameters)
+        if (spectrum := inputs.spectra.get(("samples", name, "fit_to"))) is not None:
+            targets.append(Target(f"channels.{inputs.name}.samples.{name}.fit_to", shape, spectrum))
+    return ChannelSpec(
+        inputs.name, inputs.edges, inputs.binned, tuple(samples), inputs.channel.events
+    ), targets
+
+
+def _check_size(channel: ChannelSpec, parameters: Mapping[str, ParameterSpec]) -> None:
+    """An unbinned toy holds every event in memory."""
+    values = {name: np.array([[parameter.value]]) for name, parameter in parameters.items()}
+    total = 0.0
+    for sample in channel.samples:
+        with np.errstate(all="ignore"):
+            if sample.expected is None:
+                events = np.sum(sample.shape.integrator(channel.edges, values)(values))
+            else:
+                events = sample.expected.evaluate(values)
+            total += float(np.sum(events * math.prod(factor.evaluate(values) for factor in sample.factors)))
+    if total > MAX_EVENTS_PER_TOY:
+        raise InputError(
+            f"channels.{channel.name}: expects {total:.4g} events, and the limit without bins is "
+            f"{MAX_EVENTS_PER_TOY}. Give the channel `bins`."
+        )
+
+
+def _observed(inputs: ChannelInputs) -> Floats:
+    spectrum = inputs.spectra["data",]
+    if spectrum.weights is not None and (spectrum.weights != 1).any():
+        raise InputError("unbinned data cannot have weights. Give the channel `bins`, or leave them out.")
+    if (spectrum.counts < 0).any():
+        index = int(np.argmax(spectrum.counts < 0))
+        raise InputError(f"bin {index + 1} holds {spectrum.counts[index]:g}, but data cannot be negative.")
+    total, events = spectrum.counts.sum(), inputs.channel.events
+    if events is not None and not math.isclose(total, events, rel_tol=1e-7, abs_tol=0):
+        raise InputError(f"holds {total:.10g} events in the window, but the channel has events = {events}.")
+    if spectrum.values is None:
+        return spectrum.counts
+    if total > MAX_EVENTS_PER_TOY:
+        raise InputError(f"holds {total:.0f} events, and the limit without bins is {MAX_EVENTS_PER_TOY}.")
+    return spectrum.values
+
+
+def _data(channels: list[ChannelInputs]) -> dict[str, Floats] | None:
+    if all(inputs.channel.data is None for inputs in channels):
+        return None
+    data = {}
+    for inputs in channels:
+        with at("channels", inputs.name, "data"):
+            if inputs.channel.data is None:
+                raise InputError("missing. Give data for all channels or for none.")
+            data[inputs.name] = _observed(inputs)
+    return data
+
+
+def _fix_fitted(
+    targets: list[Target],
+    parameters: dict[str, ParameterSpec],
+    correlated: set[str],
+    tested: Collection[str],
+) -> None:
+    free = {name for name, p in parameters.items() if not p.fixed and p.constraint is None} - correlated
+    for target in targets:
+        for name in sorted(target.shape.parameters & free & set(tested)):
+            raise InputError(f"{target.label}: would fix {name!r}, which is a tested parameter.")
+    for name, value in fitted_values(targets, parameters, free).items():
+        parameters[name] = replace(parameters[name], value=value, fixed=True)
+
+
+def define(description: Description, reader: Reader) -> tuple[ModelSpec, dict[str, Floats] | None]:
+    """The model and the data of an analysis with `channels`."""
+    tested = {*description.test.null, *(description.test.alternative or ())}
+    correlated = {name for correlation in description.correlations for name in correlation.parameters}
+    read = read_channels(description.channels, reader)
+    data = _data(read)
+    parameters = _parameters(description, read, correlated)
+    made = [_channel(inputs, reader, parameters) for inputs in read]
+    _fix_fitted([target for _, targets in made for target in targets], parameters, correlated, tested)
+
+    channels, bin_factors = [], []
+    for inputs, (channel, _) in zip(read, made, strict=True):
+        if not channel.binned and channel.events is None:
+            _check_size(channel, parameters)
+        if channel.binned and inputs.channel.mc_stat:
+            nominal = {name: inputs.spectra.get(("samples", name, "template")) for name in inputs.samples}
+            templates = {
+                n: (s.counts, s.variances) for n, s in nominal.items() if s and s.variances is not None
+            }
+            channel, factors = with_mc_statistics(channel, templates, parameters, tested)
+            bin_factors += factors
+        channels.append(channel)
+    for factor in bin_factors:
+        if parameters.setdefault(factor.name, factor) is not factor:
+            raise InputError(f"The name {factor.name!r} is taken by MC statistics. Choose another.")
+
+    used = set().union(*(names_used(sample) for channel in channels for sample in channel.samples))
+    for name, parameter in parameters.items():
+        # A fit cannot converge along a direction in which nothing changes.
+        if name not in used and name not in correlated and not parameter.fixed:
+            logger.warning("No sample uses the parameter %r, so it is fixed.", name)
+            parameters[name] = replace(parameter, fixed=True)
+    covariances = (Covariance(c.parameters, np.array(c.covariance)) for c in description.correlations)
+    return ModelSpec(tuple(parameters.values()), tuple(channels), tuple(covariances)), data

@@ -1,0 +1,254 @@
+"""Turns a HistFactory workspace into the parts of a model, with pyhf's names and defaults."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rootpval._util.arrays import Floats
+from rootpval._util.sizes import MAX_BINS
+from rootpval._util.tables import at
+from rootpval.config import Workspace
+from rootpval.config.channels import check_channel_names
+from rootpval.errors import InputError, suggestion
+from rootpval.formula.expression import Expression
+from rootpval.model.shapes import Histogram
+from rootpval.model.spec import (
+    ChannelSpec,
+    Constraint,
+    Gamma,
+    McStatistics,
+    ModelSpec,
+    Normal,
+    NormSystematic,
+    ParameterSpec,
+    SampleSpec,
+    ShapeSystematic,
+)
+from rootpval.readers.histfactory_file import (
+    BinErrors,
+    ChannelEntry,
+    Config,
+    HistoSys,
+    Modifier,
+    NormSys,
+    SampleEntry,
+    Setting,
+    WorkspaceSpec,
+    by_name,
+    read_spec,
+)
+from rootpval.readers.mc_statistics import relative_errors
+
+logger = logging.getLogger(__name__)
+
+_PER_BIN = ("staterror", "shapesys", "shapefactor")
+# The settings of one parameter. None must come from the measurement.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "normsys or histosys": {"inits": 0.0, "bounds": (-5.0, 5.0), "auxdata": 0.0},
+    "normfactor": {"inits": 1.0, "bounds": (0.0, 10.0)},
+    "shapefactor": {"inits": 1.0, "bounds": (0.0, 10.0)},
+    "lumi": {"inits": None, "bounds": None, "auxdata": None, "sigmas": None},
+    "staterror": {"inits": 1.0, "bounds": (1e-10, 10.0), "auxdata": 1.0},
+    "shapesys": {"inits": 1.0, "bounds": (1e-10, 10.0)},
+}
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A workspace as a model. `interest` may be empty, or name a parameter that no sample has."""
+
+    spec: ModelSpec
+    data: dict[str, Floats]
+    interest: str
+    fingerprints: dict[str, str]
+
+
+@dataclass
+class _ParameterSet:
+    """The parameters under one modifier name, as default settings for each."""
+
+    kind: str
+    members: list[dict[str, Any]]
+
+    def names(self, name: str) -> list[str]:
+        return [f"{name}[{i}]" for i in range(len(self.members))] if self.kind in _PER_BIN else [name]
+
+
+def _bin_defaults(modifier: Modifier, sample: SampleEntry, channel: ChannelEntry) -> list[dict[str, Any]]:
+    """Bins with no content or no error keep a parameter, fixed at 1, so that the indices are pyhf's."""
+    if not isinstance(modifier, BinErrors):
+        return [{} for _ in sample.data]
+    pairs = [
+        (np.array(other.data), np.square(twin.data))
+        for other in channel.samples
+        for twin in other.modifiers
+        if isinstance(twin, BinErrors) and (twin.name, twin.type) == (modifier.name, modifier.type)
+    ]
+    errors = relative_errors(pairs).tolist()
+    if modifier.type == "staterror":
+        return [{"sigmas": error or 1.0, "fixed": not error} for error in errors]
+    taus = [error**-2 if error else 1.0 for error in errors]
+    return [{"auxdata": t, "factors": t, "fixed": not e} for t, e in zip(taus, errors, strict=True)]
+
+
+class _ParameterSets:
+    """Collects the parameters that modifiers ask for, and checks how their names are shared."""
+
+    def __init__(self) -> None:
+        self.sets: dict[str, _ParameterSet] = {}
+        self._first_bins: dict[tuple[str, str], int] = {}
+
+    def claim(self, modifier: Modifier, sample: SampleEntry, channel: ChannelEntry) -> list[str]:
+        """The names of the parameters through which the modifier acts on this sample."""
+        name, bins = modifier.name, len(sample.data)
+        kind = "normsys or histosys" if isinstance(modifier, NormSys | HistoSys) else modifier.type
+        found = self.sets.setdefault(name, _ParameterSet(kind, []))
+        if found.kind != kind:
+            raise InputError(f"{name!r} is both a {found.kind} and a {kind}, which cannot share a parameter.")
+        if kind not in _PER_BIN:
+            found.members = [_DEFAULTS[kind]]
+            return [name]
+        if kind == "shapesys" and found.members:
+            raise InputError(f"the shapesys {name!r} belongs to another sample, and cannot be shared.")
+        # A staterror has further parameters in each channel. A shapefactor has the same ones in all.
+        place = (name, channel.name if kind == "staterror" else "")
+        if place not in self._first_bins:
+            self._first_bins[place] = len(found.members)
+            found.members += [_DEFAULTS[kind] | own for own in _bin_defaults(modifier, sample, channel)]
+        if kind == "shapefactor" and len(found.members) != bins:
+            raise InputError(
+                f"the shapefactor {name!r} has {bins} bins here, {len(found.members)} elsewhere."
+            )
+        return found.names(name)[self._first_bins[place] :][:bins]
+
+
+def _check_sample(sample: SampleEntry, bins: int) -> None:
+    if len(sample.data) != bins:
+        raise InputError(f"has {len(sample.data)} bins, but {bins} are observed.")
+    seen = set()
+    for modifier in sample.modifiers:
+        label = f"the {modifier.type} {modifier.name!r}"
+        if label in seen:
+            raise InputError(f"has {label} twice.")
+        seen.add(label)
+        if isinstance(modifier, NormSys) and (least := min(modifier.data.hi, modifier.data.lo)) <= 0:
+            raise InputError(f"{label} needs positive factors, found {least:g}.")
+        lengths = [len(modifier.data)] if isinstance(modifier, BinErrors) else []
+        if isinstance(modifier, HistoSys):
+            lengths = [len(modifier.data.hi_data), len(modifier.data.lo_data)]
+        if wrong := [length for length in lengths if length != bins]:
+            raise InputError(f"{label} has {wrong[0]} bins, but the sample has {bins}.")
+
+
+def _sample(sample: SampleEntry, channel: ChannelEntry, edges: Floats, sets: _ParameterSets) -> SampleSpec:
+    factors, norms, shapes, bin_factors = [], [], [], []
+    for modifier in sample.modifiers:
+        names = sets.claim(modifier, sample, channel)
+        if isinstance(modifier, NormSys):
+            norms.append(NormSystematic(modifier.name, modifier.data.hi, modifier.data.lo))
+        elif isinstance(modifier, HistoSys):
+            up, down = (Histogram(edges, np.array(x)) for x in (modifier.data.hi_data, modifier.data.lo_data))
+            shapes.append(ShapeSystematic(modifier.name, up, down))
+        elif modifier.type in _PER_BIN:
+            bin_factors.append(tuple(names))
+        else:
+            factors.append(Expression.parameter(modifier.name))
+    nominal = Histogram(edges, np.array(sample.data))
+    return SampleSpec(
+        sample.name, nominal, None, tuple(factors), tuple(norms), tuple(shapes), tuple(bin_factors)
+    )
+
+
+def _channel(channel: ChannelEntry, bins: int, sets: _ParameterSets) -> ChannelSpec:
+    if bins > MAX_BINS:
+        raise InputError(f"has {bins} bins, and the limit is {MAX_BINS}.")
+    for name, sample in by_name(channel.samples, "samples").items():
+        with at("samples", name):
+            _check_sample(sample, bins)
+    edges = np.arange(bins + 1.0)
+    return ChannelSpec(
+        channel.name, edges, True, tuple(_sample(s, channel, edges, sets) for s in channel.samples)
+    )
+
+
+def _constraint(kind: str, member: dict[str, Any]) -> Constraint | None:
+    if kind == "shapesys":
+        if member["auxdata"] < 0:
+            raise InputError(f"`auxdata` is a count, found {member['auxdata']:g}.")
+        return Gamma(member["auxdata"], member["factors"])
+    if "auxdata" not in member:
+        return None
+    gaussian = McStatistics if kind == "staterror" else Normal
+    return gaussian(member["auxdata"], member.get("sigmas", 1.0))
+
+
+def _parameters(name: str, found: _ParameterSet, setting: Setting, is_interest: bool) -> list[ParameterSpec]:
+    stated = setting.model_dump(exclude={"name"}, exclude_none=True)
+    size = len(found.members)
+    if "fixed" in stated:
+        stated["fixed"] = [stated["fixed"]] * size
+    if is_interest:
+        stated.setdefault("bounds", [(0.0, math.inf)] * size)
+    for key, values in stated.items():
+        if key != "fixed" and key not in found.members[0]:
+            raise InputError(f"a {found.kind} takes no `{key}`.")
+        if len(values) != size:
+            raise InputError(f"`{key}` has {len(values)} entries, but needs {size}.")
+    parameters = []
+    for index, full_name in enumerate(found.names(name)):
+        member = found.members[index] | {key: values[index] for key, values in stated.items()}
+        if missing := [key for key, value in member.items() if value is None]:
+            raise InputError(f"the measurement should state `{missing[0]}`.")
+        value, (low, high) = member["inits"], member["bounds"]
+        if not low <= value <= high:
+            raise InputError(f"the start {value:g} is outside the bounds [{low:g}, {high:g}].")
+        parameter = ParameterSpec(full_name, value, low, high, member.get("fixed", False) or low == high)
+        parameters.append(replace(parameter, constraint=_constraint(found.kind, member)))
+    return parameters
+
+
+def _config(document: WorkspaceSpec, name: str | None) -> Config:
+    measurements = by_name(document.measurements, "measurements")
+    if name is not None and name not in measurements:
+        raise InputError(f"no measurement is named {name!r}. {suggestion(name, measurements)}")
+    return (document.measurements[0] if name is None else measurements[name]).config
+
+
+def _translate(document: WorkspaceSpec, measurement: str | None, fingerprints: dict[str, str]) -> Imported:
+    config = _config(document, measurement)
+    observations = by_name(document.observations, "observations")
+    check_channel_names(channel.name for channel in document.channels)
+    sets, channels, data = _ParameterSets(), [], {}
+    # pyhf numbers the parameters of a staterror through the channels in this order.
+    for name, channel in sorted(by_name(document.channels, "channels").items()):
+        with at("channels", name):
+            if name not in observations:
+                raise InputError(f"has no entry in `observations`. {suggestion(name, observations)}")
+            data[name] = np.array(observations[name].data, dtype=np.float64)
+            channels.append(_channel(channel, len(data[name]), sets))
+    settings = by_name(config.parameters, "parameter settings")
+    if unused := sorted(settings.keys() - sets.sets.keys() - {config.poi}):
+        logger.warning("The measurement has settings that no modifier uses: %s", ", ".join(map(repr, unused)))
+    parameters = []
+    for name, found in sets.sets.items():
+        with at("parameters", name):
+            parameters += _parameters(name, found, settings.get(name, Setting(name=name)), name == config.poi)
+    interest = sets.sets[config.poi].names(config.poi) if config.poi in sets.sets else [config.poi]
+    if len(interest) > 1:
+        raise InputError(
+            f"the parameter of interest {config.poi!r} has {len(interest)} parts, but needs one."
+        )
+    return Imported(ModelSpec(tuple(parameters), tuple(channels)), data, interest[0], fingerprints)
+
+
+def read_workspace(workspace: Workspace, folder: Path) -> Imported:
+    """The model and data of a workspace, whose files are relative to `folder`."""
+    document, fingerprints = read_spec(workspace, folder)
+    try:
+        return _translate(document, workspace.measurement, fingerprints)
+    except InputError as error:
+        raise InputError(f"{workspace.file}: {error}") from None

@@ -1,0 +1,1 @@
+"""Histograms and ntuples in, ROOT objects out. Nothing else imports uproot."""

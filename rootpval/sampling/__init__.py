@@ -1,1 +1,0 @@
-"""Plain, importance and splitting samplers, and running their blocks."""

@@ -1,0 +1,1 @@
+"""Drawing toys, and what their weights say about a tail."""

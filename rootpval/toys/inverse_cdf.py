@@ -1,0 +1,79 @@
+"""From uniform numbers to events, by the inverse of the cumulative distribution over cells."""
+
+import math
+
+import numpy as np
+
+from rootpval._util.arrays import Floats, Integers
+from rootpval._util.compiled import inlined, kernel
+
+
+def place_events(uniforms: Floats, sizes: Integers, mesh: Floats, means: Floats, slopes: Floats) -> Floats:
+    """Turn `uniforms` (toys, longest) into events in place, and return the counts (toys, cells).
+
+    `means` and `slopes` have a row per toy, or one for all. The padding beyond `sizes` is not counted.
+    """
+    cells = len(mesh) - 1
+    counts = np.zeros((len(uniforms), cells))
+    # A longer guide saves searching, but is made anew for each row of `means`.
+    entries = 16 * cells if len(means) == 1 else int(np.clip(uniforms.shape[1], cells, 16 * cells))
+    guide = np.empty(entries, dtype=np.int64)
+    mesh, means, slopes = (np.array(a, dtype=np.float64, order="C") for a in (mesh, means, slopes))
+    _place(uniforms, sizes, mesh, means, slopes, counts, np.empty(cells + 1), np.empty(cells), guide)
+    return counts
+
+
+@inlined
+def _tabulate(means: Floats, below: Floats, inverse: Floats, guide: Integers) -> None:
+    """The probability below each edge, and the cell at even steps of it (Chen and Asau's guide table)."""
+    below[0] = 0.0
+    for c in range(len(means)):
+        below[c + 1] = below[c] + means[c]
+    total = below[-1]
+    for c in range(len(means)):
+        below[c + 1] /= total
+        inverse[c] = total / means[c]
+    below[-1] = 2.0
+    c, step = 0, (1 - 1e-15) / len(guide)
+    for k in range(len(guide)):
+        while below[c + 1] <= k * step:
+            c += 1
+        guide[k] = c
+
+
+@inlined
+def _within_cell(v: float, slope: float) -> float:
+    """The quantile v of the density exp(slope * x) on [0, 1]."""
+    if abs(slope) > 0.3:
+        return math.log1p(v * math.expm1(slope)) / slope
+    spread = v * (1 - v)
+    return v + spread * slope * (0.5 + slope * ((1 - 2 * v) * (1 / 6) + slope * (1 - 6 * spread) * (1 / 24)))
+
+
+@kernel
+def _place(
+    uniforms: Floats,
+    sizes: Integers,
+    mesh: Floats,
+    means: Floats,
+    slopes: Floats,
+    counts: Floats,
+    below: Floats,
+    inverse: Floats,
+    guide: Integers,
+) -> None:
+    for t in range(len(uniforms)):
+        if t < len(means):
+            _tabulate(means[t], below, inverse, guide)
+        row, slope, count = uniforms[t], slopes[min(t, len(slopes) - 1)], counts[t]
+        for i in range(sizes[t]):
+            u = row[i]
+            # Unsigned indices spare the test for negative ones.
+            c = np.uint64(guide[np.uint64(np.int64(u * len(guide)))])
+            while below[c + np.uint64(1)] <= u:
+                c += np.uint64(1)
+            share = min(_within_cell(min((u - below[c]) * inverse[c], 1.0), slope[c]), 1 - 1e-9)
+            row[i] = mesh[c] + share * (mesh[c + np.uint64(1)] - mesh[c])
+            count[c] += 1
+        for i in range(sizes[t], len(row)):
+            row[i] = row[0] if sizes[t] else mesh[guide[len(guide) // 2]]

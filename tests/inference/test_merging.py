@@ -1,0 +1,172 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from known_findings import changed, counting, discovery, poisson_toys
+from scipy import stats
+
+from rootpval._util import sizes
+from rootpval.errors import InputError
+from rootpval.inference.findings import p_value_keys
+from rootpval.results.kinds import merge
+from rootpval.results.run import Result
+
+
+def merged(*parts):
+    return merge(Result(part) for part in parts)
+
+
+def near(value, rel=1e-12):
+    return pytest.approx(value, rel=rel, abs=0)
+
+
+@pytest.mark.parametrize(("side", "observed"), [("right", 8.0), ("left", 3.0)])
+def test_parts_give_what_one_run_of_all_their_toys_gives(side, observed):
+    sizes = {1: 3000, 2: 500, 3: 8000}
+    result = merged(*(counting(seed, toys, observed, side) for seed, toys in sizes.items()))
+    pooled = [
+        np.concatenate(column) for column in zip(*map(poisson_toys, sizes, sizes.values()), strict=True)
+    ]
+    whole = counting(observed=observed, side=side, values=pooled)
+    for key in ("p", "z", "p_alternative", "cls", "toys", "evaluations", "tail_toys"):
+        assert getattr(result, key) == near(getattr(whole.summary, key)), key
+    for key in ("p_error", "z_error", "p_alternative_error", "cls_error", "effective_toys"):
+        assert getattr(result, key) == near(getattr(whole.summary, key), 0.01), key
+    for name in ("y_null", "y_alternative"):
+        mine, theirs = getattr(result.findings, name), getattr(whole, name)
+        assert mine.toys == theirs.toys
+        np.testing.assert_allclose(mine.probabilities, theirs.probabilities, rtol=1e-12)
+        np.testing.assert_allclose(mine.tail, theirs.tail, rtol=1e-12)
+        np.testing.assert_allclose(mine.errors, theirs.errors, rtol=0.01)
+    np.testing.assert_allclose(result.findings.rows.log_weight, whole.rows.log_weight)
+    np.testing.assert_array_equal(result.findings.rows.statistic, pooled[0])
+    assert (result.seed, result.seeds, result.toys_tree_complete) == (1, [1, 2, 3], True)
+
+
+def test_parts_without_a_toy_in_the_tail_count_as_zero():
+    parts = [counting(seed, 500, observed=12.0) for seed in range(40)]
+    assert 0 < sum(part.summary.p_is_bound for part in parts) < 40
+    result = merged(*parts)
+    assert not result.p_is_bound
+    assert result.p == near(result.tail_toys / 20_000)
+    assert abs(result.p - stats.poisson.sf(11, 4)) < 4 * result.p_error
+
+
+def test_bound_from_all_independent_toys():
+    result = merged(counting(1, 1000, 20.0), counting(2, 3000, 20.0, toys_per_draw=10))
+    assert result.p_is_bound
+    assert (1 - result.p) ** 1300 == pytest.approx(0.05)
+    assert result.z == pytest.approx(stats.norm.isf(result.p))
+
+
+def test_a_doubtful_weighted_part_makes_a_bound():
+    good = discovery(1, p_local=1e-8, p_local_error=1e-9)
+    result = merged(good, discovery(2, **p_value_keys(1e-4, 0, bound=True)))
+    assert result.p_is_bound
+    assert result.p == near((1e-4 + good.summary.p + stats.norm.isf(0.05) * good.summary.p_error) / 2)
+    assert (result.z_error, result.trials_factor) == (None, None)
+    assert merge([result, Result(discovery(3))]).p_is_bound
+
+
+def test_empty_plain_toys_cannot_dilute_weighted_ones():
+    weighted = counting(2, 100, 20.0, method="importance", **p_value_keys(1e-8, 1e-9))
+    with pytest.raises(InputError, match="part 1 with weighted toys"):
+        merged(counting(1, 5000, 20.0), weighted)
+    result = merged(counting(1), counting(2, method="splitting"))
+    assert result.method == "mixed"
+    assert "different methods" in result.warnings[0]
+
+
+def test_errors_too_small_to_square(tmp_path):
+    paths = [tmp_path / f"{seed}.root" for seed in range(4)]
+    for seed, path in enumerate(paths):
+        Result(discovery(seed, q=1000.0)).write(path)
+    result = merge(paths)
+    assert result.p_error == near(0.025 * stats.norm.sf(math.sqrt(1000)))
+    assert result.effective_toys == near(1600)
+    y = result.findings.y_null
+    np.testing.assert_allclose(y.errors, 0.025 * y.probabilities, rtol=1e-12)
+    np.testing.assert_allclose(y.tail_errors, 0.025 * y.tail, rtol=1e-12)
+
+
+def test_derived_values_are_recomputed():
+    failed = {"mean_weight": {"value": 9.0, "limit": 4.0, "passed": False}}
+    result = merged(
+        discovery(1, toys=1000, p_local=1e-8, p_local_error=4e-9, failed_fits=1),
+        discovery(
+            2, toys=3000, p_local=2e-8, p_local_error=1e-9, failed_fits=2, checks=failed, warnings=["Hm."]
+        ),
+    )
+    assert (result.p_local, result.p_local_error) == near((1.75e-8, 1.25e-9))
+    assert result.z_local == near(stats.norm.isf(1.75e-8))
+    assert result.trials_factor == near(stats.norm.sf(5) / 1.75e-8)
+    assert (result.failed_fits, result.checks, result.warnings) == (3, failed, ["In 1 of 2 parts: Hm."])
+
+
+def test_no_p_value_stays_none():
+    none = {"p": None, "p_error": None, "z": None, "z_error": None}
+    result = merged(*(discovery(n, **none, p_partial=n * 1e-8, p_partial_error=1e-9) for n in (1, 2)))
+    assert (result.p, result.z, result.p_partial) == (None, None, near(1.5e-8))
+    result = merged(*(changed(discovery(n, **none), observed=None) for n in (1, 2)))
+    assert (result.p, result.toys) == (None, 4000)
+
+
+def test_merging_in_steps_changes_nothing():
+    a, b, c = (Result(counting(seed, 700 * seed)) for seed in (1, 2, 3))
+    steps, once = merge([merge([a, b]), c]), merge([a, b, c])
+    for key in ("p", "p_error", "cls", "cls_error", "seeds", "effective_toys"):
+        assert getattr(steps, key) == near(getattr(once, key), 1e-9)
+    with pytest.raises(InputError, match="seed 2"):
+        merge([steps, b])
+
+
+def test_rows_are_capped(monkeypatch):
+    monkeypatch.setattr(sizes, "MAX_STORED_TOYS", 70)
+    result = merged(discovery(1), discovery(2), discovery(3))
+    rows = result.findings.rows
+    assert len(rows.statistic) == len(rows.log_weight) == len(rows.parameters["mu"]) == 70
+    assert not result.toys_tree_complete
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"seeds": [7, 1]}, "seed 1"),
+        ({"analysis": {"test": {"null": {"mu": 1.0}}}}, r"analyses \(at 'test.null.mu'\)"),
+        ({"inputs": {"data.root": "def"}}, r"input files \(at 'data.root'\)"),
+        ({"observed": 25.0001}, "observed values"),
+        ({"observed": None}, "observed values"),
+        ({"ensemble": "fixed"}, "ensembles"),
+        ({"proposal": "best_fit"}, "proposals"),
+        ({"point": {"k": 1.0}}, "scan points"),
+        ({"p": None}, "only one has a p-value"),
+    ],
+)
+def test_refusals(keys, message):
+    with pytest.raises(InputError, match=f"part 1 and part 2.*{message}"):
+        merged(discovery(1), changed(discovery(2), **keys))
+
+
+def test_bins_and_arguments():
+    other = discovery(2)
+    assert merged(discovery(1), changed(other, observed=25 + 1e-12)).observed == 25
+    with pytest.raises(InputError, match="bins in y_null"):
+        merged(discovery(1), dataclasses.replace(other, y_null=counting().y_null))
+    with pytest.raises(InputError, match="nothing to merge"):
+        merge([])
+    with pytest.raises(InputError, match="list"):
+        merge("part.root")
+
+
+def test_the_doubt_from_failed_fits_does_not_shrink():
+    parts = [counting(seed, 2000) for seed in range(4)]
+    doubtful = [changed(p, failed_fits=40, p_error=math.hypot(p.summary.p_error, 0.02)) for p in parts]
+    assert merged(*doubtful).p_error == near(math.hypot(merged(*parts).p_error, 0.02), 1e-3)
+
+
+def test_a_bound_keeps_the_toys_whose_fits_failed():
+    parts = [changed(counting(seed, 1000, 20.0), failed_fits=30, p=0.033, p_error=0.033) for seed in (1, 2)]
+    result = merged(*parts)
+    assert result.p_is_bound
+    assert result.p == near(0.033)
