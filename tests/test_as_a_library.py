@@ -6,8 +6,9 @@ import os
 import pickle
 import random
 import re
-import runpy
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from pathlib import Path
@@ -112,14 +113,14 @@ def test_nothing_is_printed_and_no_global_state_changes(capfd, tmp_path, monkeyp
     assert capfd.readouterr() == ("", "")
 
 
-# Both libraries warn about their own use of others.
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("example", "library"), [("from_coffea", "coffea"), ("from_rdataframe", "ROOT")])
-def test_examples_agree_with_the_analysis_file(example, library, capsys):
+def test_examples_agree_with_the_analysis_file(example, library):
     if importlib.util.find_spec(library) is None:
         pytest.skip(f"{library} is not installed")
-    runpy.run_path(str(PROJECT / "macros" / "examples" / f"{example}.py"), run_name="__main__")
-    printed = capsys.readouterr().out
+    # In a new process, with the library first: ROOT may bring a newer libstdc++ than NumPy would load.
+    script = f"import {library}, runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+    path = PROJECT / "macros" / "examples" / f"{example}.py"
+    printed = subprocess.check_output([sys.executable, "-c", script, path], text=True)
     wanted = rootpval.load(PROJECT / "data" / "zprime.toml").run(seed=1)
     assert float(re.search(r"observed +(\S+)", printed)[1]) == pytest.approx(wanted.observed, rel=1e-4)
     assert float(re.search(r"\n +z +(\S+)", printed)[1]) == pytest.approx(wanted.z, abs=6 * wanted.z_error)
