@@ -66,7 +66,7 @@ class Analysis:
         if callable(name):
             return Choice(getattr(name, "__name__", type(name).__name__), options, name, batch)
         if ":" not in name and not name.endswith(".py"):
-            return Choice(name, options)
+            return Choice.named(name, options)
         function, path = load_function(name, folder)
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
         self._fingerprints[name.rpartition(":")[0]] = f"sha256:{digest}"

@@ -7,8 +7,8 @@ from common import HIS_TOYS, Rows, draw_band, draw_points, peak_on_exponential, 
 from matplotlib.figure import Figure
 
 from rootpval import Analysis
-from rootpval.inference.asymptotics import wilks_tail
 from rootpval.plots import style
+from rootpval.statistics.asymptotics import Wilks
 
 # The root of q for each number of events. Ten events that all come from the peak give q near 35.
 THRESHOLDS = {10: (2, 3, 4, 5), 100: (2, 4, 6, 8, 10, 12, 14), 1000: (2, 4, 6, 8, 10, 12, 14)}
@@ -28,12 +28,12 @@ def study(*, quick: bool) -> tuple[Figure, Rows]:
                 result = analysis.run(proposal="best_fit", toys=HIS_TOYS, seed=next(seeds), **asked)
                 band = tail_band(result)
                 draw_band(top, *band, color=colour, label=None if samples else "Samples of 100 toys")
-                draw_band(bottom, *band, wilks_tail(band[0], 1, True), color=colour)
+                draw_band(bottom, *band, Wilks(1, True).tail(band[0]), color=colour)
                 samples.append(weighted_sum(result))
                 default = analysis.run(seed=next(seeds), **asked)
                 defaults.append((default.p, default.p_error))
-            wilks, line = wilks_tail(q, 1, True), np.linspace(0.2, (roots[-1] + BAND[-1]) ** 2, 200)
-            top.plot(line, wilks_tail(line, 1, True), "--", color=style.REFERENCE, linewidth=1, label="Wilks")
+            wilks, line = Wilks(1, True).tail(q), np.linspace(0.2, (roots[-1] + BAND[-1]) ** 2, 200)
+            top.plot(line, Wilks(1, True).tail(line), "--", color=style.REFERENCE, linewidth=1, label="Wilks")
             draw_points(top, q, defaults, color=style.OBSERVED, markersize=4, label="Default run")
             draw_points(bottom, q, defaults, wilks, color=style.OBSERVED, markersize=4)
             bottom.axhline(1, linestyle="--", color=style.REFERENCE, linewidth=1)

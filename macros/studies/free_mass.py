@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from rootpval import Analysis
-from rootpval.inference.asymptotics import wilks_tail
 from rootpval.plots import style
+from rootpval.statistics.asymptotics import Wilks
 
 EDGES, MASSES, SIGMA, SLOPE = np.linspace(100, 160, 61), [110, 150], 2, 0.03
 SAMPLES = {
@@ -59,10 +59,10 @@ def study(*, quick: bool) -> tuple[Figure, Rows]:
     q, asked = np.array([result.observed for result in mixtures]), q
     medians, unit, line = (
         np.median(singles, axis=1),
-        wilks_tail(q, 2, False),
+        Wilks(2, False).tail(q),
         np.linspace(2, 1.05 * q[-1], 300),
     )
-    local_at_q, local_on_line = (wilks_tail(at, 1, True) / wilks_tail(at, 2, False) for at in (q, line))
+    local_at_q, local_on_line = (Wilks(1, True).tail(at) / Wilks(2, False).tail(at) for at in (q, line))
     crossings = upcrossings()
 
     with style.styled_figure() as figure:
@@ -70,7 +70,7 @@ def study(*, quick: bool) -> tuple[Figure, Rows]:
         axes.axhline(1, linestyle="--", color=style.REFERENCE, linewidth=1, label="Wilks, 2 degrees")
         axes.plot(line, local_on_line + crossings, color=style.OBSERVED, linewidth=1, label="Upcrossings")
         axes.plot(line, local_on_line, ":", color=style.OBSERVED, linewidth=1.5, label="Known mass")
-        draw_band(axes, *band, wilks_tail(band[0], 2, False), color=GREEN, label="Plain toys")
+        draw_band(axes, *band, Wilks(2, False).tail(band[0]), color=GREEN, label="Plain toys")
         draw_points(axes, q, [(r.p, r.p_error) for r in mixtures], unit, color=style.NULL, label="Mixture")
         axes.plot(q, singles / unit[:, None], ".", color=style.ALTERNATIVE, markersize=4, alpha=0.4)
         axes.plot(q, medians / unit, "s", color=style.ALTERNATIVE, label="One best fit")
@@ -86,7 +86,7 @@ def study(*, quick: bool) -> tuple[Figure, Rows]:
             "its error": result.p_error / unit[i],
         }
         | {
-            "plain / Wilks": dict(zip(band[0], band[1] / wilks_tail(band[0], 2, False), strict=True)).get(
+            "plain / Wilks": dict(zip(band[0], band[1] / Wilks(2, False).tail(band[0]), strict=True)).get(
                 asked[i], ""
             )
         }

@@ -9,8 +9,8 @@ from common import GREEN, Rows, draw_points, weighted_sum, with_asimov_data
 from matplotlib.figure import Figure
 
 from rootpval import Analysis
-from rootpval.inference.asymptotics import wilks_tail
 from rootpval.plots import style
+from rootpval.statistics.asymptotics import Wilks
 
 # The peak is broad, so that the constraints on the background matter to its fit.
 PARAMETERS = {
@@ -36,7 +36,7 @@ PLAIN_REACH = 9
 def study(*, quick: bool) -> tuple[Figure, Rows]:
     rows, seeds, precision = [], itertools.count(1), 0.1 if quick else 0.04
     q = np.array([4.0, 25] if quick else [4.0, 9, 16, 25, 36, 49, 64])
-    wilks = wilks_tail(q, 1, True)
+    wilks = Wilks(1, True).tail(q)
     with style.styled_figure() as figure:
         axes = figure.subplots()
         axes.axhline(1, linestyle="--", color=style.REFERENCE, linewidth=1)

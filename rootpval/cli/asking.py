@@ -13,7 +13,7 @@ from rootpval.cli.interruption import Interrupted
 from rootpval.cli.progress import announcing_compilation, progress_bar
 from rootpval.cli.resuming import own_checkpoint
 from rootpval.config.analysis_file import read_description
-from rootpval.statistics.registry import NAMES
+from rootpval.statistics.registry import BUILT_IN
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def loaded(path: Path) -> Iterator[Analysis]:
     with (
         redirect_stdout(sys.stderr),
         announcing_compilation(),
-        _without_numba_extensions() if name in NAMES else nullcontext(),
+        _without_numba_extensions() if name in BUILT_IN else nullcontext(),
     ):
         yield load(path)
 

@@ -15,7 +15,6 @@ from rootpval.inference.run import make_trial
 from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.model.model import Model
 from rootpval.parallel.runner import Runner
-from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.registry import Choice
 from rootpval.toys.plain import Plain
 from rootpval.toys.sampler import draw
@@ -62,8 +61,7 @@ def check(question: Question, title: str, refusal: str | None, options: Options)
         problem = Problem(question)
         _rehearse(problem, options)
         keys = {"observed": problem.observed, "ensemble": problem.kind, **asymptotic_keys(problem)}
-        if isinstance(problem.statistic, LikelihoodRatio):
-            keys["searched"] = [problem.model.names[column] for column in problem.statistic.searched]
+        keys["searched"] = [problem.model.names[column] for column in problem.searched]
     else:
         problem = only_fitted(replace(question, null={}, alternative=None))
     parameters = {}

@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from rootpval.fit.minuit import errors
-from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import Spectra, significance
 from rootpval.inference.problem import Problem
 from rootpval.model.likelihood import Likelihood
-from rootpval.statistics.likelihood_ratio import LikelihoodRatio, Saturated
 
 _DISPLAY_BINS = 50
 
@@ -31,14 +29,12 @@ def parameter_table(problem: Problem) -> dict[str, dict[str, Any]]:
         )
     margin = np.where(np.isfinite(sigmas), 1e-3 * sigmas, 1e-9 * np.abs(best))
     at_bound = np.minimum(best - model.low, model.high - best) <= margin
-    statistic = problem.statistic
-    undefined = statistic.searched.tolist() if isinstance(statistic, LikelihoodRatio) else []
     order = sorted(np.flatnonzero(model.free), key=lambda i: model.names[i] not in problem.question.null)
     return {
         model.names[i]: {
             "value": float(best[i]),
             "error": float(sigmas[i]) if np.isfinite(sigmas[i]) else None,
-            "null": None if i in undefined else float(problem.null[i]),
+            "null": None if i in problem.searched else float(problem.null[i]),
             "at_bound": bool(at_bound[i]),
             "pull": float(pulls[i]) if np.isfinite(pulls[i]) else None,
         }
@@ -66,20 +62,9 @@ def spectra(problem: Problem) -> dict[str, Spectra]:
 
 def asymptotic_keys(problem: Problem) -> dict[str, Any]:
     """Wilks' value, where a formula exists. With a free mass it is the local one."""
-    statistic, model = problem.statistic, problem.model
-    if isinstance(statistic, LikelihoodRatio):
-        freedom = len(statistic.pois)
-        edges = sum(len(statistic.sides(column)) < 2 for column in statistic.pois)
-    elif isinstance(statistic, Saturated):
-        fitted = model.free & ~model.mask(problem.question.null)
-        measured = len(model.constraints.gaussian) + len(model.constraints.gamma)
-        measured += int((model.expected(problem.null[None]) > 0).sum())
-        freedom, edges = measured - int(fitted.sum()) - sum(c.events is not None for c in model.channels), 0
-    else:
+    if (wilks := problem.wilks) is None:
         return {}
-    if freedom < 1 or edges > 1 or problem.sign < 0:
-        return {}
-    keys: dict[str, Any] = {"degrees_of_freedom": freedom, "one_sided": edges == 1}
-    if problem.observed is not None and (p := float(wilks_tail(problem.observed, freedom, edges == 1))) > 0:
+    keys = dict(vars(wilks))
+    if problem.observed is not None and (p := float(wilks.tail(problem.observed))) > 0:
         keys |= {"p_asymptotic": p, "z_asymptotic": significance(p)}
     return keys

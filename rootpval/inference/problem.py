@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rootpval._util.arrays import Floats
+from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED, Fits
 from rootpval.fit.fitters import fit_confirmed
@@ -19,9 +19,9 @@ from rootpval.model.model import Model
 from rootpval.model.priors import Priors
 from rootpval.model.spec import ModelSpec
 from rootpval.proposals.gradients import point_with_asimov_q
+from rootpval.statistics.asymptotics import Wilks
 from rootpval.statistics.base import Statistic
 from rootpval.statistics.context import Context
-from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.statistics.registry import Choice, make_statistic
 from rootpval.toys.ensemble import Ensemble
 
@@ -87,7 +87,7 @@ class Problem:
         self.statistic, self.observed = self._statistic(), question.observed
         if self.data is not None:
             self._measure()
-        deep = isinstance(self.statistic, LikelihoodRatio) and (self.observed or 0) > _COARSE_Q
+        deep = self.statistic.hypotheses is not None and (self.observed or 0) > _COARSE_Q
         reshaped = self._reshaped() if model.unbinned else []
         if self.fits_data or deep or reshaped:
             points = np.array(
@@ -98,20 +98,20 @@ class Problem:
 
     def _reshaped(self) -> list[Floats]:
         """Points near the threshold in each tested parameter of a shape. Proposals need cells for these."""
-        statistic, model = self.statistic, self.model
-        if not isinstance(statistic, LikelihoodRatio) or not 0 < (self.observed or 0) < 1e4:
+        hypotheses, model = self.statistic.hypotheses, self.model
+        if hypotheses is None or not 0 < (self.observed or 0) < 1e4:
             return []
         in_shapes = model.mask(
             {name for c in model.unbinned for s in c.samples for name in s.shape.parameters}
         )
-        columns = statistic.pois[in_shapes[statistic.pois]].tolist()
+        columns = hypotheses.pois[in_shapes[hypotheses.pois]].tolist()
         rays = np.array(
-            [side * np.eye(1, len(self.null), c)[0] for c in columns for side in statistic.sides(c)]
+            [side * np.eye(1, len(self.null), c)[0] for c in columns for side in hypotheses.sides(c)]
         )
         if not rays.size:
             return []
         origins, distance = np.tile(self.null, (len(rays), 1)), np.sqrt(self.observed or 0)
-        return list(at_distance(self.cells.binned, origins, rays, statistic.bounds, distance))
+        return list(at_distance(self.cells.binned, origins, rays, hypotheses.bounds, distance))
 
     def fitted(self, hypothesis: Mapping[str, float], name: str) -> Floats:
         """The hypothesis, with the other parameters at their global fit to the data if there is one."""
@@ -158,15 +158,15 @@ class Problem:
 
     def _measure(self) -> None:
         assert self.data is not None
-        if self.observed is not None and not isinstance(self.statistic, LikelihoodRatio):
+        if self.observed is not None and self.statistic.hypotheses is None:
             return
         values = self.statistic.fitted_by(fit_confirmed)(self.data)
-        if isinstance(self.statistic, LikelihoodRatio):
+        if hypotheses := self.statistic.hypotheses:
             # A null fit stuck in a poor minimum would fake a signal. The best fit may know a better one.
             start = self.model.point(self.question.null, values.fits[1].theta[0])
             again = fit_confirmed(self.statistic.likelihoods[0], self.data, start)
             if again.status[0] != FAILED and again.value[0] < values.fits[0].value[0] - 1e-3:
-                self.null = np.where(self.statistic.null_free, again.theta[0], self.null)
+                self.null = np.where(hypotheses.null_free, again.theta[0], self.null)
                 self.statistic = self._statistic()
                 values = self.statistic.fitted_by(fit_confirmed)(self.data)
             self._best = _converged(values.fits[1], "best")
@@ -178,10 +178,20 @@ class Problem:
         if self.observed is None:
             self.observed = float(values.y[0])
 
+    @property
+    def searched(self) -> Integers:
+        """The parameters over which the statistic is a maximum, as the null leaves them undefined."""
+        hypotheses = self.statistic.hypotheses
+        return np.empty(0, dtype=np.int64) if hypotheses is None else hypotheses.searched
+
+    @property
+    def wilks(self) -> Wilks | None:
+        return self.statistic.wilks if self.sign > 0 else None
+
     @cached_property
     def best_fit(self) -> Floats | None:
         """The fit to the data or, without data, the signal whose Asimov data give the observed q."""
-        statistic, binned = self.statistic, self.cells.binned
+        hypotheses, binned = self.statistic.hypotheses, self.cells.binned
         if self._best is not None:
             return self._best
         if self.fits_data:
@@ -190,11 +200,11 @@ class Problem:
                 if (self.model.free & self.model.mask(self.question.null)).any()
                 else self.null
             )
-        if not isinstance(statistic, LikelihoodRatio) or self.observed is None:
+        if hypotheses is None or self.observed is None:
             return None
         origin = self.null[None]
         points = point_with_asimov_q(
-            binned, statistic, origin, statistic.steps(binned, origin), max(self.observed, 1e-9)
+            binned, hypotheses, origin, hypotheses.steps(binned, origin), max(self.observed, 1e-9)
         )
         return np.asarray(points[0])
 

@@ -25,6 +25,7 @@ from rootpval.inference.problem import Problem
 from rootpval.inference.tails.estimate import Estimate
 from rootpval.inference.tails.strategy import estimate_tail
 from rootpval.parallel.runner import Runner
+from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.plain import Plain
@@ -61,7 +62,7 @@ def conclude(
     """Add the local p-value and the toys without priors. `evaluations` were spent outside the estimates."""
     keys = null_keys(null, trial.threshold, options, several_parts=has_several_parts(problem))
     others: list[Estimate] = []
-    searched = isinstance(problem.statistic, LikelihoodRatio) and problem.statistic.searched.size
+    searched = problem.searched.size
     if searched and keys.get("p") and not keys["p_is_bound"]:
         others.append(_local(problem, trial, options, runner.branch(1)))
         keys |= _local_keys(others[-1], keys)
@@ -110,7 +111,7 @@ def conclude(
 
 
 def has_several_parts(problem: Problem) -> bool:
-    return isinstance(problem.statistic, LikelihoodRatio) and problem.statistic.has_several_parts
+    return problem.statistic.hypotheses is not None and problem.statistic.hypotheses.has_several_parts
 
 
 def make_trial(problem: Problem, options: Options) -> tuple[Trial, int]:
@@ -132,7 +133,7 @@ def make_trial(problem: Problem, options: Options) -> tuple[Trial, int]:
             binning.given_edges([sign * edge for edge in options.y_edges], threshold, tolerance),
             [],
         )
-    elif isinstance(statistic, LikelihoodRatio) and sign > 0:
+    elif statistic.hypotheses and sign > 0:
         sample = _survey(problem, surveyed)
         edges = binning.edges_from_zero(threshold, 1.3 * sample[np.isfinite(sample)].max(initial=14))
     else:
@@ -209,12 +210,16 @@ def toy_rows(tally: Tally, sign: int, columns: dict[str, int]) -> ToyRows:
 
 def _local(problem: Problem, trial: Trial, options: Options, runner: Runner) -> Estimate:
     """The same test with the searched parameters held at their best fit."""
-    statistic, best = problem.statistic, problem.best_fit
-    assert isinstance(statistic, LikelihoodRatio) and best is not None
+    statistic, best = problem, problem.best_fit
+    assert best is not None
     theta = problem.null.copy()
     theta[statistic.searched] = best[statistic.searched]
     held = [problem.model.names[column] for column in statistic.searched]
-    local = LikelihoodRatio(problem.cells, theta, problem.question.null, fit_fast, held=held)
+    local = LikelihoodRatio(
+        problem.cells,
+        NestedHypotheses(problem.cells.binned, theta, problem.question.null, held=held),
+        fit_fast,
+    )
     lighter = replace(options, precision=2 * options.precision, method="auto", toys=None)
     if options.toys is not None:
         lighter = replace(lighter, precision=0.1)

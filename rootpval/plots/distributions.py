@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rootpval._util.names import printable
-from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import Findings, Summary
 from rootpval.plots import style
 from rootpval.results.report import headline
+from rootpval.statistics.asymptotics import Wilks
 
 
 def plot_distribution(findings: Findings) -> Figure:
@@ -56,7 +56,7 @@ def plot_tail(findings: Findings) -> Figure:
             q = np.linspace(max(found.edges[0], 0), found.edges[-1], 400)
             label = f"Wilks, {summary.degrees_of_freedom} d.o.f." + ", one-sided" * bool(summary.one_sided)
             label += ", local" * (summary.p_local is not None)
-            wilks = wilks_tail(q, summary.degrees_of_freedom, bool(summary.one_sided))
+            wilks = Wilks(summary.degrees_of_freedom, bool(summary.one_sided)).tail(q)
             axes.plot(q, wilks, color=style.ALTERNATIVE, linestyle="--", label=label)
         _mark_p(axes, summary)
         _finish(axes, findings, min(tail.min(initial=1), summary.p or 1), 1)

@@ -18,8 +18,8 @@ from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
 from rootpval.proposals.design_points import DesignPoints, log_ratio, settle
 from rootpval.proposals.further_points import with_further_points
-from rootpval.statistics.likelihood_ratio import LikelihoodRatio
-from rootpval.statistics.linear import Linear
+from rootpval.statistics.base import Statistic
+from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.sampler import Trial
 
@@ -33,30 +33,30 @@ _fit_roughly = partial(fit_newton, tolerance=1e-3)
 
 
 def is_guided(trial: Trial) -> bool:
-    return isinstance(trial.statistic, Linear) or (
-        isinstance(trial.statistic, LikelihoodRatio) and trial.sign > 0
-    )
+    statistic = trial.statistic
+    if statistic.hypotheses is not None:
+        return trial.sign > 0
+    return statistic.coefficients(trial.ensemble.binned) is not None
 
 
 def find_design_points(trial: Trial, *, roughly: bool = False) -> DesignPoints:
-    ensemble, statistic = trial.ensemble, trial.statistic
+    ensemble, hypotheses = trial.ensemble, trial.statistic.hypotheses
     assert trial.threshold is not None
-    if isinstance(statistic, Linear):
-        return _linear_points(ensemble, statistic, trial.sign, trial.threshold)
-    assert isinstance(statistic, LikelihoodRatio)
-    test = (ensemble, statistic, trial.threshold)
-    families: list[_Family] = [_Bend(*test, path) for path in statistic.paths if path.bent]
-    families += [_Face(*test, c, side) for c in statistic.pois.tolist() for side in statistic.sides(c)]
+    if hypotheses is None:
+        return _linear_points(ensemble, trial.statistic, trial.sign, trial.threshold)
+    test = (ensemble, hypotheses, trial.threshold)
+    families: list[_Family] = [_Bend(*test, path) for path in hypotheses.paths if path.bent]
+    families += [_Face(*test, c, side) for c in hypotheses.pois.tolist() for side in hypotheses.sides(c)]
     most = max(min(_MOST_POINTS, _MOST_VALUES // len(ensemble.means)), 200) // max(len(families), 1)
     return DesignPoints.joined([family.design_points(20 if roughly else most) for family in families])
 
 
 def design_points_at_fits(trial: Trial, fitted: Floats) -> DesignPoints:
     """Design points at the best fits of toys, and the settled ones that these lead to."""
-    ensemble, statistic = trial.ensemble, trial.statistic
-    assert isinstance(statistic, LikelihoodRatio) and trial.threshold is not None
+    ensemble, hypotheses = trial.ensemble, trial.statistic.hypotheses
+    assert hypotheses is not None and trial.threshold is not None
     raw = at_points(ensemble, fitted)
-    ratio = _RatioGradient(ensemble, statistic, trial.threshold, statistic.searched, statistic.bounds)
+    ratio = _RatioGradient(ensemble, hypotheses, trial.threshold, hypotheses.searched, hypotheses.bounds)
     return DesignPoints.joined([raw, ratio.settled(fitted)])
 
 
@@ -72,14 +72,14 @@ def at_points(ensemble: Ensemble, theta: Floats) -> DesignPoints:
 
 def point_with_asimov_q(
     binned: Model,
-    statistic: LikelihoodRatio,
+    hypotheses: NestedHypotheses,
     origins: Floats,
     directions: Floats,
     q: float,
     bounds: geometry.Bounds | None = None,
 ) -> Floats:
     """The point on each ray whose Asimov data give this q. Directions are about one standard deviation."""
-    null = Likelihood(binned, statistic.null_free, statistic.bounds)
+    null = Likelihood(binned, hypotheses.null_free, hypotheses.bounds)
 
     def measure(theta: Floats) -> Floats:
         asimov = binned.asimov(theta)
@@ -88,12 +88,14 @@ def point_with_asimov_q(
         return np.asarray(np.sqrt(2 * np.maximum(halves, 0)))
 
     return geometry.along(
-        origins, directions * q**0.5, bounds or statistic.bounds, measure, q**0.5, rtol=1e-3
+        origins, directions * q**0.5, bounds or hypotheses.bounds, measure, q**0.5, rtol=1e-3
     )
 
 
-def _linear_points(ensemble: Ensemble, statistic: Linear, sign: int, threshold: float) -> DesignPoints:
-    per_event, offset = statistic.coefficients(ensemble.binned)
+def _linear_points(ensemble: Ensemble, statistic: Statistic, sign: int, threshold: float) -> DesignPoints:
+    coefficients = statistic.coefficients(ensemble.binned)
+    assert coefficients is not None
+    per_event, offset = coefficients
     gradient = np.zeros((1, len(ensemble.means)))
     gradient[0, : len(per_event)] = sign * per_event
 
@@ -118,21 +120,21 @@ class _RatioGradient:
     def __init__(
         self,
         ensemble: Ensemble,
-        statistic: LikelihoodRatio,
+        hypotheses: NestedHypotheses,
         q: float,
         held: Sequence[int] | Integers,
         bounds: geometry.Bounds,
     ) -> None:
-        self.ensemble, self.statistic, self.root = ensemble, statistic, np.sqrt(max(q, 1e-3))
-        free = statistic.free.copy()
+        self.ensemble, self.hypotheses, self.root = ensemble, hypotheses, np.sqrt(max(q, 1e-3))
+        free = hypotheses.free.copy()
         free[np.array(held, dtype=np.int64)] = False
-        self._fits_strength = free[statistic.pois].any()
-        self._null = Search(ensemble.binned, statistic.null_free, statistic.bounds, statistic.folds)
-        self._best = Search(ensemble.binned, free, bounds, statistic.folds)
+        self._fits_strength = free[hypotheses.pois].any()
+        self._null = Search(ensemble.binned, hypotheses.null_free, hypotheses.bounds, hypotheses.folds)
+        self._best = Search(ensemble.binned, free, bounds, hypotheses.folds)
 
     def settled(self, starts: Floats, *, further: bool = False) -> DesignPoints:
         ensemble, best_points = self.ensemble, starts.copy()
-        null_points = np.tile(self.statistic.theta, (len(starts), 1))
+        null_points = np.tile(self.hypotheses.theta, (len(starts), 1))
 
         def linearise(asimov: Experiments, rows: Integers) -> tuple[Floats, Floats, Floats, Flags]:
             null = self._null(_fit_roughly, asimov, null_points[rows])
@@ -167,7 +169,7 @@ class _Family(ABC):
     """Ways to the tail that fill a unit cube, whose last dimensions are the searched parameters."""
 
     def __init__(self, gradient: _RatioGradient, dimensions: int) -> None:
-        self.gradient, self.statistic, self.binned = gradient, gradient.statistic, gradient.ensemble.binned
+        self.gradient, self.hypotheses, self.binned = gradient, gradient.hypotheses, gradient.ensemble.binned
         self.dimensions, self.least = dimensions, np.inf
 
     @abstractmethod
@@ -175,7 +177,7 @@ class _Family(ABC):
         """Parameter points with a signal, from points of the null and the first dimensions."""
 
     def design_points(self, most: int) -> DesignPoints:
-        units = cover(self._embed, self.dimensions + len(self.statistic.searched), _SPACING, most)[0]
+        units = cover(self._embed, self.dimensions + len(self.hypotheses.searched), _SPACING, most)[0]
         return self.gradient.settled(self._points(units), further=True)
 
     def _embed(self, units: Floats) -> Floats:
@@ -185,42 +187,46 @@ class _Family(ABC):
         return np.where((kl < self.least + _NEGLIGIBLE)[:, None], design.vectors, np.nan)
 
     def _points(self, units: Floats) -> Floats:
-        searched, (own, shares) = self.statistic.searched, np.hsplit(units, [self.dimensions])
-        low, high = (end[searched] for end in self.statistic.box)
-        return self._starts(geometry.varied(self.statistic.theta, searched, low + shares * (high - low)), own)
+        searched, (own, shares) = self.hypotheses.searched, np.hsplit(units, [self.dimensions])
+        low, high = (end[searched] for end in self.hypotheses.box)
+        return self._starts(
+            geometry.varied(self.hypotheses.theta, searched, low + shares * (high - low)), own
+        )
 
 
 class _Face(_Family):
     """One tested parameter, on one side, has moved furthest. The cube holds the others' relative moves."""
 
     def __init__(
-        self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, column: int, side: float
+        self, ensemble: Ensemble, hypotheses: NestedHypotheses, q: float, column: int, side: float
     ) -> None:
-        self.column, self.side, self.others = column, side, statistic.pois[statistic.pois != column]
-        low, high = statistic.bounds[0].copy(), statistic.bounds[1].copy()
-        (low if side > 0 else high)[column] = statistic.theta[column]
-        held = [*self.others, *statistic.searched]
-        super().__init__(_RatioGradient(ensemble, statistic, q, held, (low, high)), len(self.others))
+        self.column, self.side, self.others = column, side, hypotheses.pois[hypotheses.pois != column]
+        low, high = hypotheses.bounds[0].copy(), hypotheses.bounds[1].copy()
+        (low if side > 0 else high)[column] = hypotheses.theta[column]
+        held = [*self.others, *hypotheses.searched]
+        super().__init__(_RatioGradient(ensemble, hypotheses, q, held, (low, high)), len(self.others))
 
     def _starts(self, origins: Floats, units: Floats) -> Floats:
-        statistic, root, directions = self.statistic, self.gradient.root, np.zeros_like(origins)
+        hypotheses, root, directions = self.hypotheses, self.gradient.root, np.zeros_like(origins)
         directions[:, self.column] = self.side
         if not self.others.size:
-            return geometry.at_distance(self.binned, origins, directions, statistic.bounds, root)
+            return geometry.at_distance(self.binned, origins, directions, hypotheses.bounds, root)
         for unit, other in zip(units.T, self.others, strict=True):
-            sides = [0.0, *statistic.sides(other)]
+            sides = [0.0, *hypotheses.sides(other)]
             directions[:, other] = min(sides) + unit * np.ptp(sides)
-        directions *= np.abs(statistic.steps(self.binned, origins))
-        return point_with_asimov_q(self.binned, statistic, origins, directions, root**2, self._walls(origins))
+        directions *= np.abs(hypotheses.steps(self.binned, origins))
+        return point_with_asimov_q(
+            self.binned, hypotheses, origins, directions, root**2, self._walls(origins)
+        )
 
     def _walls(self, origins: Floats) -> geometry.Bounds:
         """Per origin, the bounds drawn in to just short of where a parameter alone takes a rate to zero."""
-        statistic, far = self.statistic, 3 * self.gradient.root
-        walls = low, high = tuple(np.tile(end, (len(origins), 1)) for end in statistic.bounds)
-        for column in statistic.pois.tolist():
-            for side in statistic.sides(column):
+        hypotheses, far = self.hypotheses, 3 * self.gradient.root
+        walls = low, high = tuple(np.tile(end, (len(origins), 1)) for end in hypotheses.bounds)
+        for column in hypotheses.pois.tolist():
+            for side in hypotheses.sides(column):
                 rays = np.tile(side * np.eye(1, origins.shape[1], column), (len(origins), 1))
-                ends = geometry.at_distance(self.binned, origins, rays, statistic.bounds, far)
+                ends = geometry.at_distance(self.binned, origins, rays, hypotheses.bounds, far)
                 walls[side > 0][:, column] = (origins + 0.98 * (ends - origins))[:, column]
         return low, high
 
@@ -228,9 +234,9 @@ class _Face(_Family):
 class _Bend(_Family):
     """A tested parameter is held at each place on its path in turn."""
 
-    def __init__(self, ensemble: Ensemble, statistic: LikelihoodRatio, q: float, path: Path) -> None:
-        self.path, held = path, [path.column, *statistic.searched]
-        super().__init__(_RatioGradient(ensemble, statistic, q, held, statistic.bounds), 1)
+    def __init__(self, ensemble: Ensemble, hypotheses: NestedHypotheses, q: float, path: Path) -> None:
+        self.path, held = path, [path.column, *hypotheses.searched]
+        super().__init__(_RatioGradient(ensemble, hypotheses, q, held, hypotheses.bounds), 1)
 
     def _starts(self, origins: Floats, units: Floats) -> Floats:
         values = self.path.values

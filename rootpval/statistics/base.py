@@ -2,9 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,39 +13,72 @@ from rootpval.fit.minuit import fit_minuit
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
+from rootpval.statistics.asymptotics import Wilks
+from rootpval.statistics.hypotheses import NestedHypotheses
 
 
 @dataclass(frozen=True)
 class Values:
-    """The statistic for each experiment, and the fits behind it, of which the last is reported."""
+    """The statistic for each experiment.
+
+    Attributes
+    ----------
+    status
+        That of the worst fit behind each value.
+    columns : (experiments, any)
+        What is stored beside each value, such as the fitted parameters.
+    fits
+        For the audit.
+    """
 
     y: Floats
+    status: Integers | int = GOOD
+    columns: Floats | None = None
     fits: tuple[Fits, ...] = ()
 
-    @property
-    def status(self) -> Integers:
-        worst: Integers = np.max([np.full(len(self.y), GOOD), *(fits.status for fits in self.fits)], axis=0)
-        return worst
+    @staticmethod
+    def fitted(y: Floats, *fits: Fits) -> "Values":
+        """The last fit is the one that is reported."""
+        return Values(y, np.max([fit.status for fit in fits], axis=0), fits[-1].theta, fits)
 
 
 class Statistic(ABC):
-    """Experiments in, a number each out.
+    """Experiments in, a number each out. The rest is what some statistics can offer besides.
 
     Attributes
     ----------
     likelihoods
         The one behind each of `Values.fits`.
+    hypotheses
+        What it compares, if it is a profile likelihood ratio. Its fits are then the null's and the best.
+    evaluations
+        How many each experiment counts for.
     """
 
     likelihoods: tuple[Likelihood, ...] = ()
+    hypotheses: NestedHypotheses | None = None
+    evaluations = 1
     fitter: Fitter
 
     @abstractmethod
     def __call__(self, experiments: Experiments) -> Values: ...
 
+    @property
+    def fits(self) -> bool:
+        return bool(self.likelihoods)
+
+    @property
+    def wilks(self) -> Wilks | None:
+        """Its distribution under the null in large samples, if known. With a free mass, the local one."""
+        return None
+
+    def coefficients(self, binned: Model) -> tuple[Floats, float] | None:
+        """If it is a sum over events: what one adds in each bin of `binned`, and y without events."""
+        return None
+
     def tolerance(self, y: Floats | float) -> Floats | float:
         """How far from `y` a value still ties with it: the noise of the fits, or of rounding."""
-        noise = np.minimum(1e-5 + 2e-3 * np.abs(y), 2e-4) * bool(self.likelihoods)
+        noise = np.minimum(1e-5 + 2e-3 * np.abs(y), 2e-4) * self.fits
         return noise + 1e-11 * np.abs(y)  # type: ignore[no-any-return]
 
     def fitted_by(self, fitter: Fitter) -> Self:
@@ -62,20 +94,3 @@ class Statistic(ABC):
                 again = fit_minuit(likelihood, experiments.take(finite), fits.theta[finite])
                 largest = max(largest, 2 * float((fits.value[finite] - again.value).max()))
         return largest
-
-
-class OfSpectra(Statistic):
-    """A function of the counts, or of Awkward arrays of events, by channel name."""
-
-    def __init__(self, model: Model, function: Callable[[Mapping[str, Any]], Floats]) -> None:
-        self.model, self.function = model, function
-
-    def __call__(self, experiments: Experiments) -> Values:
-        spectra = {name: experiments.counts[:, bins] for name, bins in self.model.bins.items()}
-        for channel, events in zip(self.model.unbinned, experiments.events, strict=True):
-            import awkward
-
-            spectra[channel.name] = awkward.unflatten(events.values[events.present], events.sizes)
-        return Values(
-            self.function({channel.name: spectra[channel.name] for channel in self.model.spec.channels})
-        )

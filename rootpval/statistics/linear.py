@@ -1,6 +1,4 @@
-"""Statistics that are a sum over events, so that the way to their tails is known."""
-
-from abc import abstractmethod
+"""The built-in statistics that are a sum over events, so that the way to their tails is known."""
 
 import numpy as np
 
@@ -13,13 +11,7 @@ from rootpval.statistics.base import Statistic, Values
 _LEAST_RATE = 1e-300
 
 
-class Linear(Statistic):
-    @abstractmethod
-    def coefficients(self, binned: Model) -> tuple[Floats, float]:
-        """What an event adds in each bin of `binned`, and y without events."""
-
-
-class Count(Linear):
+class Count(Statistic):
     """The number of events in all channels."""
 
     def __call__(self, experiments: Experiments) -> Values:
@@ -29,7 +21,7 @@ class Count(Linear):
         return np.ones(binned.bin_count), 0.0
 
 
-class FixedLikelihoodRatio(Linear):
+class FixedLikelihoodRatio(Statistic):
     """2 ln(L_alternative / L_null) of the spectra at two fixed points. Nothing is fitted."""
 
     def __init__(self, model: Model, binned: Model, null: Floats, alternative: Floats) -> None:

@@ -1,7 +1,7 @@
-"""The built-in statistics by name."""
+"""The statistics by name, built-in or registered."""
 
-import importlib
 import inspect
+import pkgutil
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,35 +10,63 @@ from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.fit.fitters import fit_fast
 from rootpval.model.cells import Cells
-from rootpval.statistics.base import OfSpectra, Statistic
+from rootpval.statistics.base import Statistic
 from rootpval.statistics.context import Context
+from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio, Saturated
 from rootpval.statistics.linear import Count, FixedLikelihoodRatio
+from rootpval.statistics.spectra import OfSpectra
 from rootpval.statistics.user import UserStatistic
 
 # These need only the spectra, and are imported when they are asked for.
 _OF_SPECTRA = {
-    "power_spectrum": ("periodic", "PowerSpectrum"),
-    "wavelet": ("periodic", "Wavelet"),
-    "chi_square": ("goodness", "PearsonChiSquare"),
-    "bump_hunter": ("goodness", "BumpHunter"),
+    "power_spectrum": "periodic:PowerSpectrum",
+    "wavelet": "periodic:Wavelet",
+    "chi_square": "goodness:PearsonChiSquare",
+    "bump_hunter": "goodness:BumpHunter",
 }
 _THAT_FIT = ("likelihood_ratio", "saturated")
-NAMES = (*_THAT_FIT, "count", "fixed_likelihood_ratio", *_OF_SPECTRA)
+BUILT_IN = (*_THAT_FIT, "count", "fixed_likelihood_ratio", *_OF_SPECTRA)
+_registered: dict[str, Callable[..., Any]] = {}
+
+
+def register_statistic(name: str, kind: Callable[..., Any]) -> None:
+    """Let `statistic` in `[test]` take this name.
+
+    Parameters
+    ----------
+    kind
+        A class whose constructor takes a `Context` and keyword-only options. Its objects map a dict of
+        batches, by channel name, to one number per toy.
+    """
+    if name in BUILT_IN or not (isinstance(name, str) and name.isidentifier()):
+        raise InputError(f"A statistic cannot be called {name!r}. Choose a word that no built-in one has.")
+    if not callable(kind):
+        raise InputError(f"The statistic {name} must be a class, but is a {type(kind).__name__}.")
+    _registered[name] = kind
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A built-in statistic's name, or a user's function and what to call it."""
+    """A statistic as the user names it. It carries the user's code, so workers need no registry.
+
+    Attributes
+    ----------
+    function, kind
+        A user's function of the toys, or a registered class.
+    """
 
     name: str = "likelihood_ratio"
     options: Mapping[str, Any] = field(default_factory=dict)
     function: Callable[..., Any] | None = None
     batch: bool = True
+    kind: Callable[..., Any] | None = None
 
-    def __post_init__(self) -> None:
-        if self.function is None and self.name not in NAMES:
-            raise InputError(f"There is no statistic {self.name!r}. {suggestion(self.name, NAMES)}")
+    @staticmethod
+    def named(name: str, options: Mapping[str, Any]) -> "Choice":
+        if name not in (known := [*BUILT_IN, *_registered]):
+            raise InputError(f"There is no statistic {name!r}. {suggestion(name, known)}")
+        return Choice(name, options, kind=_registered.get(name))
 
     @property
     def fits(self) -> bool:
@@ -54,16 +82,15 @@ def make_statistic(
     nominal: tuple[Floats, Floats | None],
 ) -> Statistic:
     """`theta` is the null point from which fits start, and `nominal` holds the points behind the context."""
-    model, name = cells.model, choice.name
+    model, name, kind = cells.model, choice.name, choice.kind
     if choice.function is not None:
-        return OfSpectra(
-            model, UserStatistic(choice.function, context, batch=choice.batch, options=choice.options)
-        )
+        function = UserStatistic(choice.function, context, batch=choice.batch, options=choice.options)
+        return OfSpectra(model, name, function)
     if name in _OF_SPECTRA:
-        module, attribute = _OF_SPECTRA[name]
-        kind = getattr(importlib.import_module(f"rootpval.statistics.{module}"), attribute)
-        _check_options(choice, list(inspect.signature(kind).parameters)[1:])
-        return OfSpectra(model, kind(context, **choice.options))
+        kind = pkgutil.resolve_name(f"rootpval.statistics.{_OF_SPECTRA[name]}")
+    if kind is not None:
+        _check_options(choice, list(inspect.signature(kind).parameters.values())[1:])
+        return OfSpectra(model, name, kind(context, **choice.options))
     _check_options(choice, [])
     if name == "count":
         return Count()
@@ -75,10 +102,14 @@ def make_statistic(
         return FixedLikelihoodRatio(model, cells.binned, nominal[0], nominal[1])
     if not (model.mask(tested) & model.free).any():
         raise InputError("likelihood_ratio needs `null` in [test] to set a parameter that is not fixed.")
-    return LikelihoodRatio(cells, theta, tested, fit_fast)
+    return LikelihoodRatio(cells, NestedHypotheses(cells.binned, theta, tested), fit_fast)
 
 
-def _check_options(choice: Choice, known: list[str]) -> None:
+def _check_options(choice: Choice, parameters: list[inspect.Parameter]) -> None:
+    known = [parameter.name for parameter in parameters]
     for option in choice.options:
         if option not in known:
             raise InputError(f"{choice.name} has no option {option!r}. {suggestion(option, known)}")
+    for parameter in parameters:
+        if parameter.default is parameter.empty and parameter.name not in choice.options:
+            raise InputError(f"{choice.name} needs the option {parameter.name!r}.")

@@ -101,33 +101,41 @@ class UserStatistic:
         except (Exception, SystemExit) as error:
             file = getattr(getattr(self._function, "__code__", None), "co_filename", None)
             raise InputError(f"The statistic {self.name} raised {describe_failure(error, file)}") from error
-        try:
-            values = np.asanyarray(returned.to_numpy() if hasattr(returned, "to_numpy") else returned)
-        except (TypeError, ValueError):
-            values = np.array(None)
-        if values.dtype.kind not in "biuf":
-            found = f"{type(returned).__name__} (dtype {values.dtype})"
-            raise InputError(f"The statistic {self.name} returned {found}, but must return real numbers.")
-        if values.shape != shape:
-            needed = (
-                f"one number per toy, shape {shape}. If it takes one toy at a time, set batch = false"
-                if self._batch
-                else "one number, as batch = false"
-            )
-            raise InputError(
-                f"The statistic {self.name} returned shape {values.shape}, but must return {needed}."
-            )
-        numbers = np.array(values, dtype=float)
-        if np.ma.is_masked(values):
-            found = "a missing value"
-        elif not np.isfinite(numbers).all():
-            found = "NaN" if np.isnan(numbers).any() else "infinity"
-        else:
-            return numbers
-        raise InputError(
-            f"The statistic {self.name} returned {found}, but must give every experiment a finite number, "
-            "even one with empty bins or no events."
+        advice = (
+            "If it takes one toy at a time, set batch = false." if self._batch else "It has batch = false."
         )
+        return finite_numbers(f"The statistic {self.name}", returned, shape, advice)
+
+
+def real_numbers(source: str, returned: Any, shape: tuple[int, ...], advice: str = "") -> Floats:
+    """What a user's function returned, with missing values masked. `advice` goes with a wrong shape."""
+    try:
+        values = np.asanyarray(returned.to_numpy() if hasattr(returned, "to_numpy") else returned)
+    except (TypeError, ValueError):
+        values = np.array(None)
+    if values.dtype.kind not in "biuf":
+        found = f"{type(returned).__name__} (dtype {values.dtype})"
+        raise InputError(f"{source} returned {found}, but must return real numbers.")
+    if values.shape != shape:
+        needed = f"one number per toy, shape {shape}" if shape else "one number"
+        raise InputError(
+            f"{source} returned shape {values.shape}, but must return {needed}. {advice}".strip()
+        )
+    return values.astype(float)
+
+
+def finite_numbers(source: str, returned: Any, shape: tuple[int, ...], advice: str = "") -> Floats:
+    numbers = real_numbers(source, returned, shape, advice)
+    if np.ma.is_masked(numbers):
+        found = "a missing value"
+    elif not np.isfinite(numbers).all():
+        found = "NaN" if np.isnan(numbers).any() else "infinity"
+    else:
+        return np.asarray(numbers)
+    raise InputError(
+        f"{source} returned {found}, but must give every experiment a finite number, "
+        "even one with empty bins or no events."
+    )
 
 
 def _bare(by_channel: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rootpval._util.arrays import Flags, Floats, Integers
-from rootpval.fit.fits import FAILED, GOOD, Fits
+from rootpval.fit.fits import FAILED, GOOD
 from rootpval.model.experiments import Experiments
 from rootpval.parallel.runner import Runner
 from rootpval.statistics.base import Statistic, Values
@@ -31,8 +31,7 @@ class Largest(Statistic):
             values = statistic(experiments)
             each[:, column], status = self.sign * values.y, np.maximum(status, values.status)
         largest = ((each - self.thresholds) / self.scales).max(axis=1)
-        # Samplers carry the parameters of a fit along in their rows, so the single values travel as those.
-        return Values(largest, (Fits(each, largest, status),))
+        return Values(largest, status, each)
 
 
 @dataclass(frozen=True)

@@ -52,8 +52,7 @@ class Trial:
     def evaluate(self, experiments: Experiments, log_weights: Floats | float) -> tuple[Floats, Values]:
         """A row for each toy."""
         values = self.statistic(experiments)
-        theta = values.fits[-1].theta if values.fits else None
-        return rows_of(self.sign * values.y, log_weights, values.status, theta), values
+        return rows_of(self.sign * values.y, log_weights, values.status, values.columns), values
 
     def audit(self, experiments: Experiments, values: Values, most_important: int, block: int) -> float:
         """Audit this toy, and another in the first block unless that is a small top-up."""

@@ -145,7 +145,7 @@ def _most_rows(rows: Floats) -> int:
     return min(MAX_STORED_TOYS, MAX_STORED_VALUES // rows.shape[1])
 
 
-def rows_of(y: Floats, log_weights: Floats | float, status: Integers, theta: Floats | None) -> Floats:
+def rows_of(y: Floats, log_weights: Floats | float, status: Integers | int, theta: Floats | None) -> Floats:
     rows = np.empty((len(y), PARAMETERS + (0 if theta is None else theta.shape[1])))
     rows[:, Y], rows[:, LOG_WEIGHT], rows[:, STATUS] = y, log_weights, status
     if theta is not None:

@@ -13,22 +13,22 @@ def prose(page):
 
 
 def links(page):
-    """The file and the design point of each local link."""
+    """The file and the anchor of each local link."""
     for target in re.findall(r"\]\(([^)\s:]+)\)", prose(page)):
-        file, _, design = target.partition("#")
-        yield (page.parent / file).resolve() if file else page.resolve(), design
+        file, _, anchor = target.partition("#")
+        yield (page.parent / file).resolve() if file else page.resolve(), anchor
 
 
-def design(page):
+def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_paths_lead_somewhere(page):
-    for file, design in links(page):
+    for file, anchor in links(page):
         assert file.exists()
-        assert not design or design in design(file)
+        assert not anchor or anchor in anchors(file)
     for path in re.findall(r"\b(?:macros|tests|rootpval)/[\w/.]*\w", page.read_text(encoding="utf-8")):
         assert (PROJECT / path).exists()
 

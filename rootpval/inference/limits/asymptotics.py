@@ -4,7 +4,6 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy import special
 
 from rootpval._util.arrays import Floats
 from rootpval._util.solve import solve_increasing
@@ -12,6 +11,7 @@ from rootpval.fit.fitters import fit_fast
 from rootpval.inference.limits.cls import MEDIAN, SIGMAS, q_tilde
 from rootpval.inference.problem import Problem
 from rootpval.model.likelihood import Likelihood
+from rootpval.statistics.asymptotics import log_cls, root_asimov_at_limits
 
 _TOLERANCE = 2e-4
 
@@ -34,9 +34,9 @@ def asymptotic_limits(problem: Problem, level: float, scale: float, room: float)
     def observed_depth(distance: float) -> float:
         assert problem.data is not None
         q = float(q_tilde(problem, problem.cells, problem.null + distance * tested)(problem.data).y[0])
-        return -_log_cls(q, float(root_asimov_q(np.array([distance]))[0]))
+        return -log_cls(q, float(root_asimov_q(np.array([distance]))[0]))
 
-    roots = SIGMAS - special.ndtri(level * special.ndtr(SIGMAS))
+    roots = root_asimov_at_limits(level, SIGMAS)
     distances = solve_increasing(root_asimov_q, roots, scale * roots, room, _TOLERANCE)
     limits = np.append(np.where(distances < room * (1 - _TOLERANCE), distances, np.nan), np.nan)
     if problem.data is not None and problem.best_fit is not None:
@@ -50,10 +50,3 @@ def asymptotic_limits(problem: Problem, level: float, scale: float, room: float)
         )
         limits[-1] = distance if distance < room * (1 - _TOLERANCE) else np.nan
     return np.where(limits > 0, limits, np.nan)
-
-
-def _log_cls(q: float, root_asimov: float) -> float:
-    if not root_asimov > 0:
-        return 0.0
-    pull = math.sqrt(q) if q <= root_asimov**2 else (q + root_asimov**2) / (2 * root_asimov)
-    return float(special.log_ndtr(-pull)) - float(special.log_ndtr(root_asimov - pull))

@@ -13,6 +13,7 @@ from rootpval.fit.fitters import fit_confirmed, fit_fast
 from rootpval.inference.limits.ledger import Ledger, finite, tails_of
 from rootpval.inference.problem import Problem
 from rootpval.model.cells import Cells, cut_into_cells
+from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.sampler import Trial
@@ -59,7 +60,9 @@ def q_tilde(problem: Problem, cells: Cells, theta: Floats) -> LikelihoodRatio:
     """Equation 16 of arXiv:1007.1727: the best fit lies between the null and the value in `theta`."""
     model, tested = problem.model, problem.model.mask(problem.question.null)
     bounds = np.where(tested, problem.null, model.low), np.where(tested, theta, model.high)
-    return LikelihoodRatio(cells, theta, problem.question.null, fit_fast, bounds=bounds)
+    return LikelihoodRatio(
+        cells, NestedHypotheses(cells.binned, theta, problem.question.null, bounds=bounds), fit_fast
+    )
 
 
 def measure(ledger: Ledger, value: float, aim: int | None, precision: float, *, audited: bool) -> Point:
@@ -116,11 +119,11 @@ def _trials(ledger: Ledger, value: float, audited: bool) -> tuple[Trial, Trial, 
     theta = problem.fitted({name: value}, f"{name} = {value:g}")
     cells = cut_into_cells(problem.model, np.array([theta, problem.null]), problem.cells)
     statistic, sign, observed = problem.statistic, -problem.sign, problem.observed
-    if isinstance(statistic, LikelihoodRatio):
+    if statistic.hypotheses:
         statistic, sign, observed = q_tilde(problem, cells, theta), 1, None
         if problem.data is not None:
             values = statistic.fitted_by(fit_confirmed)(problem.data)
-            if values.status[0] == FAILED and values.y[0] < np.inf:
+            if np.max(values.status) == FAILED and values.y[0] < np.inf:
                 raise InputError(f"The fit to the data with {name} up to {value:g} does not converge.")
             observed = float(finite(values.y)[0])
     trial = replace(ledger.trial, statistic=statistic, sign=sign, audited=audited)

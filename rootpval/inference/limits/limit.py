@@ -18,7 +18,6 @@ from rootpval.inference.limits.ledger import Account, Ledger
 from rootpval.inference.options import Options
 from rootpval.inference.problem import Problem, Question
 from rootpval.parallel.runner import Runner
-from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 
 # No value is tested that is this many times further from the null than the first guesses.
 _FURTHEST = 1000.0
@@ -129,7 +128,7 @@ class _Search:
         scale, self.room = self._distance(1.0), self._distance(_HUGE_SIGNAL)
         self._refuse_idle_or_undefined(scale)
         self.asymptotic = np.full(OBSERVED + 1, np.nan)
-        if isinstance(problem.statistic, LikelihoodRatio):
+        if problem.statistic.hypotheses:
             self.asymptotic = asymptotic_limits(problem, self.level, scale, self.room)
         rough = self._distance(2.0) * 1.4 ** np.append(SIGMAS, 0)
         self.starts = np.where(np.isnan(self.asymptotic), rough, self.asymptotic)

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from rootpval._util.arrays import Floats
-from rootpval.inference.asymptotics import wilks_tail
 from rootpval.inference.findings import significance
-from rootpval.inference.fit_report import asymptotic_keys
 from rootpval.inference.limits.ledger import Account, Ledger
 from rootpval.inference.limits.thresholds import (
     DEVIATES,
@@ -182,42 +180,22 @@ def _threshold_keys(
 
 
 class _Formula:
-    """What Wilks' theorem gives. With a free mass it would give only local values, so it gives none."""
-
     def __init__(self, problem: Problem) -> None:
-        self.problem, statistic = problem, problem.statistic
-        keys = (
-            {}
-            if isinstance(statistic, LikelihoodRatio) and statistic.searched.size
-            else asymptotic_keys(problem)
-        )
-        self.freedom, self.one_sided = keys.get("degrees_of_freedom", 0), keys.get("one_sided", False)
-
-    def _tail(self, q: float) -> float:
-        return float(wilks_tail(q, self.freedom, self.one_sided))
+        self.problem, self.wilks = problem, None if problem.searched.size else problem.wilks
 
     def threshold(self, z: float) -> float | None:
-        if not self.freedom:
-            return None
-        return float(
-            optimize.brentq(lambda q: self._tail(q) - special.ndtr(-z), 0, 3 * self.freedom + 4 * z * z)
-        )
+        return None if self.wilks is None else self.wilks.threshold(special.ndtr(-z))
 
     def median(self) -> float | None:
-        """With several degrees of freedom, the Asimov value is not the median."""
-        problem, binned = self.problem, self.problem.cells.binned
-        if (
-            self.freedom != 1
-            or problem.alternative is None
-            or not isinstance(problem.statistic, LikelihoodRatio)
-        ):
-            return None
-        ratio = LikelihoodRatio(
-            Cells(binned, []), problem.null, problem.question.null, problem.statistic.fitter
+        problem, binned, hypotheses = (
+            self.problem,
+            self.problem.cells.binned,
+            self.problem.statistic.hypotheses,
         )
-        q = float(ratio(binned.asimov(problem.alternative[None])).y[0])
-        log_p = special.log_ndtr(-math.sqrt(q)) + math.log(1 if self.one_sided else 2)
-        return z if math.isfinite(z := float(-special.ndtri_exp(log_p))) else None
+        if self.wilks is None or problem.alternative is None or hypotheses is None:
+            return None
+        ratio = LikelihoodRatio(Cells(binned, []), hypotheses, problem.statistic.fitter)
+        return self.wilks.median_significance(float(ratio(binned.asimov(problem.alternative[None])).y[0]))
 
 
 def _curve(tails: list[Tail], lowest: float, sign: int) -> list[dict[str, Any]]:

@@ -14,8 +14,6 @@ from rootpval.inference.tails.estimate import Estimate, check, ladder_checks, we
 from rootpval.parallel.runner import Runner
 from rootpval.proposals import gradients, ladder
 from rootpval.proposals.design_points import DesignPoints
-from rootpval.statistics.likelihood_ratio import LikelihoodRatio
-from rootpval.statistics.linear import Linear
 from rootpval.toys.importance import Importance
 from rootpval.toys.plain import Plain
 from rootpval.toys.sampler import AUDIT_LIMIT, Sampler, Trial, draw, draw_until_precise
@@ -180,10 +178,10 @@ class _Strategy:
     def _guided(self) -> Estimate:
         trial, free_choice = self.trial, self.options.method == "auto"
         # A glance shows whether a huge signal is out of range, which spares its many fine design points.
-        huge = isinstance(trial.statistic, LikelihoodRatio) and (trial.threshold or 0) > _DEEPEST**2
+        huge = trial.statistic.hypotheses is not None and (trial.threshold or 0) > _DEEPEST**2
         design = gradients.find_design_points(trial, roughly=huge)
         if ladder.depth(design) > _DEEPEST and (
-            huge or (design.reached.any() and isinstance(trial.statistic, Linear))
+            huge or (design.reached.any() and trial.statistic.hypotheses is None)
         ):
             tally = draw(
                 Plain(trial), self.runner, self._draws(self.options.toys or _FEWEST_PLAIN_TOYS), "plain toys"
@@ -196,7 +194,7 @@ class _Strategy:
                 return estimate
             failure = f"importance sampling failed its check of {', '.join(estimate.failed_checks)}"
             rows = estimate.tally.rows[estimate.tally.rows[:, Y] >= trial.binning.tail]
-            repairable = repairs < _REPAIRS and isinstance(trial.statistic, LikelihoodRatio) and len(rows)
+            repairable = repairs < _REPAIRS and trial.statistic.hypotheses is not None and len(rows)
             too_few = self.options.toys is not None and self.options.toys < 20 * ladder.depth(design)
             if (
                 too_few
