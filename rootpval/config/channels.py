@@ -32,13 +32,6 @@ def check_names(table: str, names: Iterable[str]) -> None:
             raise BadKeyError((table,), f"{name!r} cannot name a parameter.")
 
 
-def check_channel_names(names: Iterable[str]) -> None:
-    """Refuse now what the output file could not hold after the run."""
-    for name in names:
-        if not name or not name.isprintable() or set(name) & set("/;:"):
-            raise BadKeyError(("channels",), f"{name!r} cannot name a directory of a ROOT file.")
-
-
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool)
 

@@ -10,7 +10,13 @@ from pydantic import AfterValidator, Field, TypeAdapter, model_validator
 from rootpval._util.tables import Bounds, NonNegative, Number, Positive, Table, refuse_unknown
 from rootpval.errors import InputError, suggestion
 
+CHANGEABLE_KEYS = ("value", "range", "fixed")
 CONSTRAINT_KEYS = ("normal", "lognormal", "gamma", "uniform", "prior")
+
+
+def check_range(value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise InputError(f"the value {value:g} is outside the range [{low:g}, {high:g}].")
 
 
 def _named_distribution(table: Mapping[str, Any]) -> Any:
@@ -77,6 +83,11 @@ class Parameter(Table):
     prior: Annotated[Any, AfterValidator(_distribution)] = None
 
     @property
+    def stated(self) -> dict[str, Any]:
+        """The keys that were given. Only these change an imported parameter."""
+        return {key: value for key, value in self if key in self.model_fields_set and value is not None}
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """The part of `range` that the constraint allows."""
         low, high = self.range
@@ -111,8 +122,8 @@ class Parameter(Table):
             raise InputError("`uniform` needs a finite `range`.")
         if self.lognormal is not None and self.start <= 0:
             raise InputError(f"`lognormal` needs a positive `value`, found {self.start:g}.")
-        if not low <= self.start <= high:
-            raise InputError(f"the value {self.start:g} is outside the range [{low:g}, {high:g}].")
+        if self.value is not None:
+            check_range(self.value, low, high)
         return self
 
 

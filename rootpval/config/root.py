@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from rootpval._util.sizes import MAX_SCAN_POINTS
 from rootpval._util.tables import BadKeyError, Number, Table
-from rootpval.config.channels import Channel, check_channel_names, check_names
+from rootpval.config.channels import Channel, check_names
 from rootpval.config.options import Axis, Test, Toys
 from rootpval.config.parameters import CONSTRAINT_KEYS, Correlation, Parameter
 from rootpval.errors import InputError, suggestion
@@ -50,7 +50,7 @@ def _axis(axis: Any) -> Axis | tuple[float, ...]:
 
 
 class Description(Table):
-    """An analysis: a model, from `parameters` and `channels` or from a `workspace`, and a test."""
+    """An analysis: a model, from `channels` or from a `workspace`, its `parameters`, and a test."""
 
     title: str = ""
     parameters: dict[str, Parameter] = Field(default_factory=dict)
@@ -70,10 +70,10 @@ class Description(Table):
     def _one_model(self) -> Self:
         if self.workspace is None and not self.channels:
             raise InputError("An analysis needs `channels` or a `workspace`.")
-        if self.workspace is not None and (self.parameters or self.channels or self.correlations):
-            raise InputError("`workspace` stands in for `parameters`, `channels` and `correlations`.")
-        check_names("parameters", self.parameters)
-        check_channel_names(self.channels)
+        if self.workspace is None:
+            check_names("parameters", self.parameters)
+        elif self.channels or self.correlations:
+            raise InputError("`workspace` stands in for `channels` and `correlations`.")
         return self
 
     @model_validator(mode="after")

@@ -1,59 +1,43 @@
 """From a description to everything that a run needs, with every file read and every name checked."""
 
+import logging
 import reprlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rootpval._util.arrays import Floats
 from rootpval._util.tables import at
 from rootpval.config import Description
-from rootpval.config.record import record
-from rootpval.errors import InputError, nearest, suggestion
+from rootpval.config.record import as_plain_data, record
+from rootpval.errors import InputError, nearest
 from rootpval.model.spec import ModelSpec, ParameterSpec
-from rootpval.readers.channels import define, names_used
-from rootpval.rootio.reader import Reader
+from rootpval.readers.channels import read_channels
+from rootpval.readers.overrides import Changes, overridden, redeclared
+from rootpval.readers.reading import Reading
+from rootpval.readers.validation import check_model, check_values, names_used
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Setup:
-    """An analysis with its inputs read.
+class Setup(Reading):
+    """A reading with its changes made and its test checked.
 
     Attributes
     ----------
-    data
-        By channel: counts per bin, or the events' values when it is unbinned.
     null, alternative
         They name only parameters of the spec.
     refusal
         Why the test cannot be run, although the model can be fitted.
-    fingerprints, paths
-        A hash of each input file by the name that the analysis gives it, and the local files among them.
     record
-        The description as JSON, without its run options.
+        The description as JSON, without its run options, and any `changes` to parameters.
     """
 
-    spec: ModelSpec
-    data: dict[str, Floats] | None
     null: dict[str, float]
     alternative: dict[str, float] | None
     refusal: str | None
-    fingerprints: dict[str, str]
-    paths: frozenset[Path]
     record: dict[str, Any]
-
-
-def _checked(name: str, values: Iterable[float], parameters: Mapping[str, ParameterSpec]) -> ParameterSpec:
-    if name not in parameters:
-        raise InputError(f"there is no parameter {name!r}. {suggestion(name, parameters)}")
-    parameter = parameters[name]
-    for value in values:
-        if not parameter.low <= value <= parameter.high:
-            raise InputError(
-                f"{value:g} is outside the range [{parameter.low:g}, {parameter.high:g}] of {name!r}."
-            )
-    return parameter
 
 
 def check_hypothesis(
@@ -62,7 +46,7 @@ def check_hypothesis(
     """Refuse unknown names, and values outside their ranges. `path` leads to the hypothesis."""
     for name, value in hypothesis.items():
         with at(*path, name):
-            _checked(name, [value], parameters)
+            check_values(name, [value], parameters)
 
 
 def _check_test(description: Description, null: Mapping[str, float], spec: ModelSpec) -> None:
@@ -72,20 +56,13 @@ def _check_test(description: Description, null: Mapping[str, float], spec: Model
         check_hypothesis(hypothesis, parameters, "test", key)
     for name, values in description.axes.items():
         with at("scan", name):
-            fixed = _checked(name, values, parameters).fixed
-            # The build also fixes parameters, such as those fitted to MC. A scan must not move these.
-            if not (description.parameters[name].fixed if name in description.parameters else fixed):
+            check_values(name, values, parameters)
+            # A reader also fixes parameters, such as those fitted to MC. A scan must not move these.
+            declared = None if description.workspace else description.parameters.get(name)
+            if not (declared or parameters[name]).fixed:
                 raise InputError("a scanned parameter must be fixed.")
             if all(name in hypothesis for hypothesis in hypotheses.values()):
                 raise InputError("both hypotheses set this parameter, which would undo the scan.")
-
-
-def _refusal(tested: Iterable[str], spec: ModelSpec) -> str | None:
-    used = set().union(*(names_used(sample) for c in spec.channels for sample in c.samples))
-    for name in tested:
-        if name not in used:
-            return f"No sample has the parameter of interest {name!r}, so there is nothing to test."
-    return None
 
 
 def _advice_without_signal(interest: str, spec: ModelSpec) -> str:
@@ -97,27 +74,56 @@ def _advice_without_signal(interest: str, spec: ModelSpec) -> str:
     return advice + (f", or name one of {reprlib.repr(free)} in `test.null`." if free else ".")
 
 
-def build(description: Description, folder: Path) -> Setup:
-    """Read the inputs of an analysis. Relative paths start from `folder`."""
-    null, alternative = dict(description.test.null), description.test.alternative
-    data: dict[str, Floats] | None
-    if (workspace := description.workspace) is None:
-        reader = Reader(folder)
-        spec, data = define(description, reader)
-        fingerprints, paths = reader.fingerprints, reader.paths
+def _refusal(tested: Iterable[str], used: Collection[str], absent: list[str], spec: ModelSpec) -> str | None:
+    for name in tested:
+        if name not in used:
+            refusal = f"No sample has the parameter of interest {name!r}, so there is nothing to test."
+            return f"{refusal} {_advice_without_signal(name, spec)}" if name in absent else refusal
+    return None
+
+
+def _without_idle(spec: ModelSpec, used: set[str]) -> tuple[ModelSpec, list[str]]:
+    """A fit cannot converge along a direction in which nothing changes."""
+    needed = used.union(*(covariance.names for covariance in spec.covariances))
+    idle = [p.name for p in spec.parameters if p.name not in needed and not p.fixed]
+    parameters = tuple(replace(p, fixed=True) if p.name in idle else p for p in spec.parameters)
+    warnings = [f"No sample uses the parameter {name!r}, so it is fixed." for name in idle]
+    return replace(spec, parameters=parameters), warnings
+
+
+def build(description: Description, folder: Path, changes: Changes | None = None) -> Setup:
+    """Read the inputs of an analysis.
+
+    Parameters
+    ----------
+    folder
+        Where relative paths start.
+    changes
+        By name or glob, a parameter's `value`, `range` or `fixed`, in place of what the analysis says.
+    """
+    changes, table = changes or {}, {}
+    if description.workspace is None:
+        description = redeclared(description, changes)
+        reading = read_channels(description, folder)
     else:
-        from rootpval.readers.histfactory import read_workspace  # Its schema takes a while to compile.
+        from rootpval.readers.histfactory import read_histfactory  # Its schema takes a while to compile.
 
-        imported = read_workspace(workspace, folder)
-        spec, data, fingerprints = imported.spec, imported.data, imported.fingerprints
-        paths = {(folder / path).resolve() for path in (workspace.file, workspace.patch) if path is not None}
-        if not null and imported.interest:
-            null = {imported.interest: 0.0}
+        reading = read_histfactory(description.workspace, folder)
+        table = {key: parameter.stated for key, parameter in description.parameters.items()}
+    spec, applied = overridden(reading.spec, table, changes)
+    check_model(spec)
 
-    refusal = _refusal([*null, *(alternative or ())], spec)
-    if workspace is not None and imported.interest not in (p.name for p in spec.parameters):
-        null.pop(imported.interest, None)
-        if refusal is not None:
-            refusal += " " + _advice_without_signal(imported.interest, spec)
+    null = dict(description.test.null) or dict.fromkeys(reading.pois, 0.0)
+    alternative = description.test.alternative
+    used = set().union(*(names_used(sample) for channel in spec.channels for sample in channel.samples))
+    absent = [name for name in reading.pois if name not in used]
+    refusal = _refusal([*null, *(alternative or ())], used, absent, spec)
+    null = {name: value for name, value in null.items() if name not in absent}
+    spec, warnings = _without_idle(spec, used)
     _check_test(description, null, spec)
-    return Setup(spec, data, null, alternative, refusal, fingerprints, frozenset(paths), record(description))
+
+    reading = replace(reading, spec=spec, warnings=(*reading.warnings, *warnings))
+    for warning in reading.warnings:
+        logger.warning("%s", warning)
+    identity = record(description) | ({"changes": as_plain_data(applied)} if applied else {})
+    return Setup(**vars(reading), null=null, alternative=alternative, refusal=refusal, record=identity)

@@ -1,6 +1,5 @@
 """Settles each channel's bins, and reads everything that the channels need in one pass."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -13,8 +12,6 @@ from rootpval.errors import InputError
 from rootpval.readers.sample_inputs import SampleInputs, sample_inputs
 from rootpval.rootio.reader import Reader, Request, Spectrum
 from rootpval.rootio.sources import Source, Sources
-
-logger = logging.getLogger(__name__)
 
 Key = tuple[str, ...]
 
@@ -40,6 +37,7 @@ class ChannelInputs:
     binned: bool = True
     has_axis: bool = True
     spectra: dict[Key, Spectrum] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def window(self) -> tuple[float, float]:
@@ -120,10 +118,10 @@ def _check(inputs: ChannelInputs, key: Key, request: Request, spectrum: Spectrum
         advice = "Check the tree's entries, the cut, the range and the unit."
         if key != ("data",):
             raise InputError(f"no MC event with a weight is left. {advice}")
-        logger.warning("The data of channel %r have no event. %s", inputs.name, advice)
+        inputs.warnings.append(f"The data of channel {inputs.name!r} have no event. {advice}")
 
 
-def read_channels(channels: Mapping[str, Channel], reader: Reader) -> list[ChannelInputs]:
+def channel_inputs(channels: Mapping[str, Channel], reader: Reader) -> list[ChannelInputs]:
     """The channels with all their spectra. Each ntuple is read once."""
     settled = [_settled(name, channel, reader) for name, channel in channels.items()]
     wanted = [(inputs, key, request) for inputs in settled for key, request in inputs.requests().items()]

@@ -1,9 +1,9 @@
-"""Turns `[parameters]` and `[channels]` into the parts of a model."""
+"""The reader of an analysis file's own model: `[parameters]`, `[channels]` and `[[correlations]]`."""
 
-import logging
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from rootpval._util.arrays import Floats
 from rootpval._util.sizes import MAX_EVENTS_PER_TOY
 from rootpval._util.tables import at
 from rootpval.config import Description, Parameter
-from rootpval.errors import InputError, suggestion
+from rootpval.errors import InputError
 from rootpval.model.spec import (
     ChannelSpec,
     Constraint,
@@ -21,30 +21,18 @@ from rootpval.model.spec import (
     ModelSpec,
     Normal,
     ParameterSpec,
-    SampleSpec,
     ScipyConstraint,
     Uniform,
 )
-from rootpval.readers.channel_inputs import ChannelInputs, read_channels
+from rootpval.readers.channel_inputs import ChannelInputs, channel_inputs
 from rootpval.readers.fit_to import Target, fitted_values
 from rootpval.readers.mc_statistics import with_mc_statistics
+from rootpval.readers.reading import Reading
 from rootpval.readers.samples import bare_shape, make_sample
+from rootpval.readers.validation import check_sample
 from rootpval.rootio.reader import Reader
 
-logger = logging.getLogger(__name__)
-
 _UNIT_GAUSSIAN = Normal(0.0, 1.0)
-
-
-def names_used(sample: SampleSpec) -> set[str]:
-    """Every parameter that acts on the sample."""
-    return set(sample.shape.parameters).union(
-        () if sample.expected is None else sample.expected.names,
-        *(factor.names for factor in sample.factors),
-        (systematic.parameter for systematic in sample.norm_systematics),
-        (systematic.parameter for systematic in sample.shape_systematics),
-        (name for names in sample.bin_factors for name in names if name is not None),
-    )
 
 
 def _constraint_of(parameter: Parameter) -> Constraint | None:
@@ -60,10 +48,13 @@ def _constraint_of(parameter: Parameter) -> Constraint | None:
 
 
 def model_parameters(declared: Mapping[str, Parameter]) -> dict[str, ParameterSpec]:
-    return {
-        name: ParameterSpec(name, given.start, *given.bounds, given.fixed, _constraint_of(given))
-        for name, given in declared.items()
-    }
+    parameters = {}
+    for name, given in declared.items():
+        with at("parameters", name):
+            parameters[name] = ParameterSpec(
+                name, given.start, *given.bounds, given.fixed, _constraint_of(given)
+            )
+    return parameters
 
 
 def _parameters(
@@ -79,49 +70,20 @@ def _parameters(
     return parameters
 
 
-def _check_sample(sample: SampleSpec, parameters: Mapping[str, ParameterSpec]) -> None:
-    for name in sorted(names_used(sample) - parameters.keys()):
-        if name == "x":
-            raise InputError("uses the observable `x` where only parameters are allowed.")
-        raise InputError(f"{name!r} is not among the parameters. {suggestion(name, parameters)}")
-    values = {name: parameter.value for name, parameter in parameters.items()}
-    for expression in (sample.expected, *sample.factors):
-        if expression is not None and not math.isfinite(result := expression.evaluate(values)):
-            raise InputError(f"{expression.text!r} is {result} at the parameters' values.")
-
-
 def _channel(
-    inputs: ChannelInputs, reader: Reader, parameters: Mapping[str, ParameterSpec]
+    inputs: ChannelInputs, reader: Reader, values: Mapping[str, float]
 ) -> tuple[ChannelSpec, list[Target]]:
     samples, targets = [], []
     for name in inputs.samples:
         with at("channels", inputs.name, "samples", name):
             shape = bare_shape(name, inputs, reader.folder)
             samples.append(make_sample(name, shape, inputs))
-            _check_sample(samples[-1], parameters)
+            check_sample(samples[-1], values)
         if (spectrum := inputs.spectra.get(("samples", name, "fit_to"))) is not None:
             targets.append(Target(f"channels.{inputs.name}.samples.{name}.fit_to", shape, spectrum))
     return ChannelSpec(
         inputs.name, inputs.edges, inputs.binned, tuple(samples), inputs.channel.events
     ), targets
-
-
-def _check_size(channel: ChannelSpec, parameters: Mapping[str, ParameterSpec]) -> None:
-    """An unbinned toy holds every event in memory."""
-    values = {name: np.array([[parameter.value]]) for name, parameter in parameters.items()}
-    total = 0.0
-    for sample in channel.samples:
-        with np.errstate(all="ignore"):
-            if sample.expected is None:
-                events = np.sum(sample.shape.integrator(channel.edges, values)(values))
-            else:
-                events = sample.expected.evaluate(values)
-            total += float(np.sum(events * math.prod(factor.evaluate(values) for factor in sample.factors)))
-    if total > MAX_EVENTS_PER_TOY:
-        raise InputError(
-            f"channels.{channel.name}: expects {total:.4g} events, and the limit without bins is "
-            f"{MAX_EVENTS_PER_TOY}. Give the channel `bins`."
-        )
 
 
 def _observed(inputs: ChannelInputs) -> Floats:
@@ -167,20 +129,20 @@ def _fix_fitted(
         parameters[name] = replace(parameters[name], value=value, fixed=True)
 
 
-def define(description: Description, reader: Reader) -> tuple[ModelSpec, dict[str, Floats] | None]:
-    """The model and the data of an analysis with `channels`."""
+def read_channels(description: Description, folder: Path) -> Reading:
+    """The model and the data of an analysis with `channels`, whose files are relative to `folder`."""
     tested = {*description.test.null, *(description.test.alternative or ())}
     correlated = {name for correlation in description.correlations for name in correlation.parameters}
-    read = read_channels(description.channels, reader)
+    reader = Reader(folder)
+    read = channel_inputs(description.channels, reader)
     data = _data(read)
     parameters = _parameters(description, read, correlated)
-    made = [_channel(inputs, reader, parameters) for inputs in read]
+    values = {name: parameter.value for name, parameter in parameters.items()}
+    made = [_channel(inputs, reader, values) for inputs in read]
     _fix_fitted([target for _, targets in made for target in targets], parameters, correlated, tested)
 
     channels, bin_factors = [], []
     for inputs, (channel, _) in zip(read, made, strict=True):
-        if not channel.binned and channel.events is None:
-            _check_size(channel, parameters)
         if channel.binned and inputs.channel.mc_stat:
             nominal = {name: inputs.spectra.get(("samples", name, "template")) for name in inputs.samples}
             templates = {
@@ -193,11 +155,7 @@ def define(description: Description, reader: Reader) -> tuple[ModelSpec, dict[st
         if parameters.setdefault(factor.name, factor) is not factor:
             raise InputError(f"The name {factor.name!r} is taken by MC statistics. Choose another.")
 
-    used = set().union(*(names_used(sample) for channel in channels for sample in channel.samples))
-    for name, parameter in parameters.items():
-        # A fit cannot converge along a direction in which nothing changes.
-        if name not in used and name not in correlated and not parameter.fixed:
-            logger.warning("No sample uses the parameter %r, so it is fixed.", name)
-            parameters[name] = replace(parameter, fixed=True)
     covariances = (Covariance(c.parameters, np.array(c.covariance)) for c in description.correlations)
-    return ModelSpec(tuple(parameters.values()), tuple(channels), tuple(covariances)), data
+    spec = ModelSpec(tuple(parameters.values()), tuple(channels), tuple(covariances))
+    warnings = tuple(warning for inputs in read for warning in inputs.warnings)
+    return Reading(spec, data, (), reader.fingerprints, frozenset(reader.paths), warnings)

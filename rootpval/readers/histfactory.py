@@ -1,6 +1,5 @@
 """Turns a HistFactory workspace into the parts of a model, with pyhf's names and defaults."""
 
-import logging
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from rootpval._util.arrays import Floats
-from rootpval._util.sizes import MAX_BINS
 from rootpval._util.tables import at
 from rootpval.config import Workspace
-from rootpval.config.channels import check_channel_names
 from rootpval.errors import InputError, suggestion
 from rootpval.formula.expression import Expression
 from rootpval.model.shapes import Histogram
@@ -42,8 +39,7 @@ from rootpval.readers.histfactory_file import (
     read_spec,
 )
 from rootpval.readers.mc_statistics import relative_errors
-
-logger = logging.getLogger(__name__)
+from rootpval.readers.reading import Reading
 
 _PER_BIN = ("staterror", "shapesys", "shapefactor")
 # The settings of one parameter. None must come from the measurement.
@@ -55,16 +51,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "staterror": {"inits": 1.0, "bounds": (1e-10, 10.0), "auxdata": 1.0},
     "shapesys": {"inits": 1.0, "bounds": (1e-10, 10.0)},
 }
-
-
-@dataclass(frozen=True)
-class Imported:
-    """A workspace as a model. `interest` may be empty, or name a parameter that no sample has."""
-
-    spec: ModelSpec
-    data: dict[str, Floats]
-    interest: str
-    fingerprints: dict[str, str]
 
 
 @dataclass
@@ -164,8 +150,6 @@ def _sample(sample: SampleEntry, channel: ChannelEntry, edges: Floats, sets: _Pa
 
 
 def _channel(channel: ChannelEntry, bins: int, sets: _ParameterSets) -> ChannelSpec:
-    if bins > MAX_BINS:
-        raise InputError(f"has {bins} bins, and the limit is {MAX_BINS}.")
     for name, sample in by_name(channel.samples, "samples").items():
         with at("samples", name):
             _check_sample(sample, bins)
@@ -218,10 +202,11 @@ def _config(document: WorkspaceSpec, name: str | None) -> Config:
     return (document.measurements[0] if name is None else measurements[name]).config
 
 
-def _translate(document: WorkspaceSpec, measurement: str | None, fingerprints: dict[str, str]) -> Imported:
+def _translate(
+    document: WorkspaceSpec, measurement: str | None, fingerprints: dict[str, str], paths: frozenset[Path]
+) -> Reading:
     config = _config(document, measurement)
     observations = by_name(document.observations, "observations")
-    check_channel_names(channel.name for channel in document.channels)
     sets, channels, data = _ParameterSets(), [], {}
     # pyhf numbers the parameters of a staterror through the channels in this order.
     for name, channel in sorted(by_name(document.channels, "channels").items()):
@@ -231,8 +216,8 @@ def _translate(document: WorkspaceSpec, measurement: str | None, fingerprints: d
             data[name] = np.array(observations[name].data, dtype=np.float64)
             channels.append(_channel(channel, len(data[name]), sets))
     settings = by_name(config.parameters, "parameter settings")
-    if unused := sorted(settings.keys() - sets.sets.keys() - {config.poi}):
-        logger.warning("The measurement has settings that no modifier uses: %s", ", ".join(map(repr, unused)))
+    unused = ", ".join(map(repr, sorted(settings.keys() - sets.sets.keys() - {config.poi})))
+    warnings = (f"The measurement has settings that no modifier uses: {unused}",) if unused else ()
     parameters = []
     for name, found in sets.sets.items():
         with at("parameters", name):
@@ -242,13 +227,15 @@ def _translate(document: WorkspaceSpec, measurement: str | None, fingerprints: d
         raise InputError(
             f"the parameter of interest {config.poi!r} has {len(interest)} parts, but needs one."
         )
-    return Imported(ModelSpec(tuple(parameters), tuple(channels)), data, interest[0], fingerprints)
+    spec = ModelSpec(tuple(parameters), tuple(channels))
+    return Reading(spec, data, tuple(interest) if config.poi else (), fingerprints, paths, warnings)
 
 
-def read_workspace(workspace: Workspace, folder: Path) -> Imported:
+def read_histfactory(workspace: Workspace, folder: Path) -> Reading:
     """The model and data of a workspace, whose files are relative to `folder`."""
     document, fingerprints = read_spec(workspace, folder)
+    paths = frozenset((folder / name).resolve() for name in fingerprints)
     try:
-        return _translate(document, workspace.measurement, fingerprints)
+        return _translate(document, workspace.measurement, fingerprints, paths)
     except InputError as error:
         raise InputError(f"{workspace.file}: {error}") from None

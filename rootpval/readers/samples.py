@@ -1,6 +1,5 @@
 """Turns a sample and its spectra into a part of the model."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,6 @@ from rootpval.model import shapes
 from rootpval.model.spec import SampleSpec, ShapeSystematic
 from rootpval.readers.channel_inputs import ChannelInputs
 from rootpval.rootio.reader import Spectrum
-
-logger = logging.getLogger(__name__)
 
 
 def _tabulated(
@@ -47,9 +44,9 @@ def _shape_systematic(
     }
     for side, spectrum in sides.items():
         if nominal.counts.any() and not spectrum.counts.any():
-            logger.warning(
-                "Sample %r of channel %r is empty with %r %s, so that shift takes all its events away.",
-                *(name, inputs.name, systematic, side),
+            inputs.warnings.append(
+                f"Sample {name!r} of channel {inputs.name!r} is empty with {systematic!r} {side}, "
+                "so that shift takes all its events away."
             )
     given = next(iter(sides.values()))
     up, down = (sides.get(side) or _mirrored(nominal, given) for side in ("up", "down"))
@@ -78,7 +75,7 @@ def bare_shape(name: str, inputs: ChannelInputs, folder: Path) -> shapes.Shape:
         if total <= 0 and (sample.expected is not None or not inputs.binned):
             raise InputError(f"the template sums to {total:g} in the window, so it cannot be normalised.")
         if not spectrum.counts.any():
-            logger.warning("Sample %r of channel %r has an empty template.", name, inputs.name)
+            inputs.warnings.append(f"Sample {name!r} of channel {inputs.name!r} has an empty template.")
         return _tabulated(spectrum, inputs)
     if not inputs.binned or len(inputs.edges) > 2:
         raise InputError("needs a `shape` or a `template`, since the channel is not a single bin.")

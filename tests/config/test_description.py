@@ -29,7 +29,6 @@ def read(tmp_path, text):
         ('parameters."a\\nb" = 3', "parameters.a b: should be a table"),
         ("title = ", "is not valid TOML"),
         ("parameters.a = 3", "parameters.a: should be a table, found 3"),
-        ("parameters.a = {}", "parameters.a: needs a `value`"),
         ("parameters.a = { value = nan }", "parameters.a.value: should be a finite number"),
         ("parameters.a = { value = true }", "parameters.a.value: should be a number"),
         ("parameters.a = { value = 0, range = [1, -1] }", "parameters.a.range: should be [low, high]"),

@@ -104,9 +104,10 @@ TWO = {"template": {"counts": [1, 2]}}
         ({"range": (0, 1), "samples": {"b": FALLING["b"] | {"scale": 1e9}}}, {}, "expects 3e+09 events"),
         ({"range": (0, 1), "bins": 2, "samples": {"b": {"template": np.array([5.0])}}}, {}, "no MC event"),
         ({"samples": {"b": {"template": {"counts": [0, 0]}, "expected": 1}}}, {}, "sums to 0"),
-        (UNBINNED, {"parameters": MU, "test": {"null": {"mu": -1}}}, "test.null.mu: -1 is outside"),
+        (UNBINNED, {"parameters": MU, "test": {"null": {"mu": -1}}}, "null.mu: the value -1 is outside"),
         (UNBINNED, {"parameters": MU, "test": {"alternative": {"Mu": 1}}}, "Did you mean 'mu'?"),
         (UNBINNED, {"parameters": MU, "scan": {"mu": [1]}}, "scan.mu: a scanned parameter must be fixed"),
+        (UNBINNED, {"parameters": {"a": {}}}, "parameters.a: needs a `value`"),
         (UNBINNED, {"scan": {"mass": [1]}}, "scan.mass: there is no parameter"),
     ],
 )

@@ -290,14 +290,13 @@ SETTINGS = "/measurements/0/config/parameters"
         ("/channels/0/samples/1/name", "signal", "two samples are named 'signal'"),
         ("/channels/0/samples/0/data/1", math.nan, "channels[0].samples[0].data[1]: should be a finite"),
         ("/observations/0/name", "SR", "channels.sr: has no entry in `observations`"),
-        ("/channels/0/name", "sr/ee", "'sr/ee' cannot name a directory"),
         ("/observations/0/data", [1, 2], "has 3 bins, but 2 are observed"),
         ("/observations/0/data/0", -1, "observations[0].data[0]"),
         (f"{SETTINGS}/0", {"name": "lumi"}, "parameters.lumi: the measurement should state"),
         (f"{SETTINGS}/1/inits", [9], "the start 9 is outside the bounds"),
         (f"{SETTINGS}/1/inits", [1, 1], "`inits` has 2 entries, but needs 1"),
         (f"{SETTINGS}/2", {"name": "jes", "sigmas": [2]}, "takes no `sigmas`"),
-        (f"{SETTINGS}/2", {"name": "mu", "bounds": [[0.5, 2]]}, "test.null.mu: 0 is outside the range"),
+        (f"{SETTINGS}/2", {"name": "mu", "bounds": [[0.5, 2]]}, "null.mu: the value 0 is outside the range"),
         ("/measurements/0/config/poi", "free", "'free' has 3 parts"),
         ("/version", "2.0.0", "version: should be '1.0.0'"),
         ("/channels/7/name", "a", "p.json: operation 1 does not apply"),
@@ -306,6 +305,12 @@ SETTINGS = "/measurements/0/config/parameters"
 def test_malformed_workspaces_are_refused_by_name(tmp_path, spec, path, value, message):
     with pytest.raises(InputError, match=re.escape(message)):
         imported(tmp_path, spec, replacing(path, value))
+
+
+def test_a_channel_that_cannot_name_a_directory(tmp_path, spec):
+    spec["channels"][0]["name"] = spec["observations"][0]["name"] = "sr/ee"
+    with pytest.raises(InputError, match="'sr/ee' cannot name a directory"):
+        imported(tmp_path, spec)
 
 
 @pytest.mark.parametrize("patch", [[3], [{}], [{"op": "add", "path": 3}], {"op": "add"}, "text"])
