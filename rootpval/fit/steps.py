@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rootpval._util.arrays import Floats, Integers
 from rootpval._util.compiled import inlined, kernel
+from rootpval._util.ordered import dot
 from rootpval.model.likelihood_kernels import Sums
-from rootpval.model.rate_kernels import dot
 
 FRESH, SEARCHING, CONVERGED, STALLED, IMPOSSIBLE = range(5)
 MEMORY = 6
@@ -83,7 +83,8 @@ def _factorise(sums: Sums, t: int, x: Floats, scratch: Scratch) -> None:
         for i in range(len(x)):
             pivot = diagonal[i]
             if pivot == 0:
-                pivot = 1e-7 * dot(rows[:, i], rows[:, i])
+                for b in range(len(rows)):
+                    pivot += 1e-7 * rows[b, i] ** 2
             scratch.inverse[i] = moving[i] / (
                 pivot if pivot > 0 else _flat_curvature(sums.gradient[t, i], x[i])
             )
@@ -126,10 +127,10 @@ def _direction(sums: Sums, t: int, state: State, toy: int, scratch: Scratch) -> 
     oldest = max(0, count - MEMORY)
     for age in range(count - 1, oldest - 1, -1):
         k = age % MEMORY
-        move, change, bend, held = state.moves[toy, k], state.changes[toy, k], 0.0, 0.0
+        move, change, held = state.moves[toy, k], state.changes[toy, k], 0
         for i in range(len(d)):
-            bend += move[i] * change[i]
-            held += abs(move[i]) * (1 - moving[i])
+            held += (move[i] != 0) & (moving[i] == 0)
+        bend = dot(move, change)
         scratch.shares[0, k] = 1 / bend if bend > 0 and held == 0 else 0.0
         scratch.shares[1, k] = share = scratch.shares[0, k] * dot(move, d)
         for i in range(len(d)):

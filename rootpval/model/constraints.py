@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from rootpval._util.arrays import Floats, Integers
+from rootpval._util.triangular import cholesky, inverse_of_lower
 from rootpval.model.experiments import Experiments
 from rootpval.model.spec import Covariance, Gamma, LogNormal, Normal, ParameterSpec, ScipyConstraint
 
@@ -45,7 +46,7 @@ class Constraints:
                 case Gamma(count, tau):
                     gammas.append((i, count, tau))
         for covariance in covariances:
-            whitening = np.linalg.inv(np.linalg.cholesky(covariance.matrix))
+            whitening = inverse_of_lower(cholesky(covariance.matrix))
             self.correlated.append((slice(len(rows), len(rows) + len(whitening)), whitening))
             rows += [(index[name], parameters[index[name]].value, 1.0) for name in covariance.names]
         self._logarithmic = np.array(logarithmic, dtype=np.int64)

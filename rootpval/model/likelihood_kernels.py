@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from rootpval._util.arrays import Floats, Integers
 from rootpval._util.compiled import inlined, kernel
-from rootpval.model.rate_kernels import Step, Tables, Work, dot, fix_total_slopes, fix_totals, jacobian, rates
+from rootpval._util.ordered import dot, dots, products
+from rootpval.model.rate_kernels import Step, Tables, Work, fix_total_slopes, fix_totals, jacobian, rates
 from rootpval.model.vectorised import log
 
 
@@ -71,12 +72,15 @@ def _profile(
 @inlined
 def _binned_terms(counts: Floats, work: Work, caution: int) -> float:
     """Half the deviance, which keeps its digits at huge counts."""
-    value, impossible = 0.0, 0
+    impossible = 0
     for b in range(len(counts)):  # Without branches, so that it vectorises.
         n, rate = counts[b], work.rate[b]
         impossible += not ((rate > 0) | ((rate == 0) & (n == 0)))
         inverse = 1 / rate if n > 0 else 0.0
-        value += rate - n + n * log(n * inverse, 0.0)
+        work.residual[b], work.root_weight[b] = rate - n + n * log(n * inverse, 0.0), inverse
+    value = dot(work.residual[: len(counts)], 1.0)
+    for b in range(len(counts)):
+        n, inverse = counts[b], work.root_weight[b]
         work.residual[b], work.root_weight[b] = 1 - n * inverse, math.sqrt(n) * inverse
     for b in range(len(counts) if caution else 0):
         if counts[b] == 0:
@@ -98,10 +102,9 @@ def _sum_of_logs(rate: Floats) -> float:
     """Logarithms are dear, so take those of products, unless one leaves the safe range."""
     total = 0.0
     for start in range(0, len(rate), 128):
-        part, product = rate[start : start + 128], 1.0
+        part = rate[start : start + 128]
         scale = 4 / (part[0] + part[len(part) // 3] + part[len(part) // 2] + part[-1])
-        for i in range(len(part)):
-            product *= part[i] * scale
+        product = products((part,), scale)[0]
         if 1e-200 < product < 1e200:
             total += math.log(product) - len(part) * math.log(scale)
         else:
@@ -148,16 +151,8 @@ def _add_curvature(work: Work, size: int, sums: Sums, t: int) -> None:
         for i in range(free):
             row, target, j = rows[i, start:end], sums.matrix[t, i], 0
             while j + 3 <= i:
-                r0, r1, r2, r3 = (
-                    rows[j, start:],
-                    rows[j + 1, start:],
-                    rows[j + 2, start:],
-                    rows[j + 3, start:],
-                )
-                s0 = s1 = s2 = s3 = 0.0
-                for b in range(len(row)):
-                    s0, s1 = s0 + row[b] * r0[b], s1 + row[b] * r1[b]
-                    s2, s3 = s2 + row[b] * r2[b], s3 + row[b] * r3[b]
+                four = rows[j, start:end], rows[j + 1, start:], rows[j + 2, start:], rows[j + 3, start:]
+                s0, s1, s2, s3 = dots(four, row)
                 target[j], target[j + 1] = target[j] + s0, target[j + 1] + s1
                 target[j + 2], target[j + 3] = target[j + 2] + s2, target[j + 3] + s3
                 j += 4
@@ -203,11 +198,10 @@ def add_block(
             if p >= 0 and parabolas.low[p] < step.theta[t, p] < parabolas.high[p]:
                 _release(work, b, step.theta[t, p], parabolas, p, toy)
         for i in range(len(work.jacobian)):
-            row, slope = work.jacobian[i, :size], 0.0
+            row = work.jacobian[i, :size]
+            sums.gradient[t, i] += dot(row, work.residual)
             for b in range(size):
-                slope += row[b] * work.residual[b]
                 row[b] *= work.root_weight[b]
-            sums.gradient[t, i] += slope
         _add_curvature(work, size, sums, t)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from rootpval._util.arrays import Floats, Integers
+from rootpval._util.triangular import cholesky
 from rootpval.model.spec import Gamma, LogNormal, McStatistics, ModelSpec, Normal, ScipyConstraint, Uniform
 
 
@@ -145,7 +146,7 @@ class Priors:
             kept = [k for k, name in enumerate(covariance.names) if name not in held]
             which = [index[covariance.names[k]] for k in kept]
             centres = np.array([parameters[i].value for i in which])
-            factor = np.linalg.cholesky(covariance.matrix[np.ix_(kept, kept)]).astype(np.float64)
+            factor = cholesky(covariance.matrix[np.ix_(kept, kept)])
             self._groups.append((which, partial(_correlated, centres, factor)))
         self.parameters: Integers = np.array([i for which, _ in self._groups for i in which], dtype=np.int64)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from rootpval._util.arrays import Floats, Integers
 from rootpval._util.compiled import inlined
+from rootpval._util.ordered import dot
 
 # Columns of Tables.samples. The last five start a range that ends at the next sample's entry.
 FIRST_BIN, BINS, VARIES, ROW, WORK, FACTORS, NORMS, MORPHS, DERIVATIVES, BIN_FACTORS = range(10)
@@ -61,14 +62,6 @@ class Work(NamedTuple):
 def fill(target: Floats, value: float) -> None:
     for i in range(len(target)):
         target[i] = value
-
-
-@inlined
-def dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
 
 
 @inlined
@@ -224,28 +217,28 @@ def jacobian(
         for k in range(this[DERIVATIVES], following[DERIVATIVES]):
             row = varying[tables.derivatives[k, 1] * stride :]
             _add(rows[tables.derivatives[k, 0], first : first + n], factor, row, gain)
-        residual = work.residual[first : first + n]
+        if following[MORPHS] == this[MORPHS]:
+            continue
+        residual, pulls = work.residual[first : first + n], content  # The morphed row has served its turn.
+        for i in range(n):
+            pulls[i] = residual[i] * gain[i] if len(gain) else residual[i]
         for k in range(this[MORPHS], following[MORPHS]):
             slot = tables.slots[tables.morphs[k, 0]]
             if slot < 0:
                 continue
             _, slope, bend = _even_part(theta[tables.morphs[k, 0]])
             odd, even = fixed[tables.morphs[k, 1] * stride :], fixed[tables.morphs[k, 2] * stride :]
-            target, pull = rows[slot, first : first + n], 0.0
+            target = rows[slot, first : first + n]
             for i in range(n):
                 scale = factor * gain[i] if len(gain) else factor
                 target[i] += scale * (odd[i] + slope * even[i])
-                pull += scale * even[i] * residual[i]
-            bends[slot] += bend * pull
+            bends[slot] += bend * factor * dot(pulls, even)
 
 
 @inlined
 def _total(row: Floats, binned: bool) -> float:
     """An unbinned row starts with its integral."""
-    total = 0.0
-    for i in range(len(row) if binned else 1):
-        total += row[i]
-    return total
+    return dot(row, 1.0) if binned else float(row[0])
 
 
 @inlined

@@ -9,6 +9,7 @@ from scipy import special
 
 from rootpval._util.arrays import Floats
 from rootpval._util.compiled import inlined, kernel
+from rootpval._util.ordered import fma
 
 
 def polynomial_near(function: Callable[[Floats], Floats], degree: int, domain: list[float]) -> Floats:
@@ -49,12 +50,12 @@ def _exp(given: float) -> float:
     x = given if given > _LOWEST else _LOWEST
     x = x if x < _HIGHEST else _HIGHEST
     power = np.rint(x * (1 / math.log(2)))
-    rest, even, odd = x - power * math.log(2), 0.0, 0.0
-    for k in range(len(_EXP) // 2):  # Two chains keep the processor busier than one.
-        odd, even = odd * (rest * rest) + _EXP[2 * k], even * (rest * rest) + _EXP[2 * k + 1]
+    rest, even, odd = fma(power, -math.log(2), x), _EXP[1], _EXP[0]
+    for k in range(1, len(_EXP) // 2):  # Two chains keep the processor busier than one.
+        odd, even = fma(odd, rest * rest, _EXP[2 * k]), fma(even, rest * rest, _EXP[2 * k + 1])
     scale = np.int64((np.int64(np.int32(power)) + 1023) << 52).view(np.float64)
     # NaN stays NaN, and what is too large becomes infinite.
-    return (even + rest * odd) * scale if given <= _HIGHEST else given * math.inf
+    return fma(rest, odd, even) * scale if given <= _HIGHEST else given * math.inf
 
 
 @kernel
@@ -88,7 +89,7 @@ def log(x: float, offset: float) -> float:
     excess = x if offset == 1 and power == 0 else mantissa - 1  # Adding 1 rounds off a small x.
     ratio, series = excess / (mantissa + 1), 0.0
     for k in range(len(_ATANH)):
-        series = series * (ratio * ratio) + _ATANH[k]
+        series = fma(series, ratio * ratio, _ATANH[k])
     return float(ratio * series + np.int32(power) * math.log(2))
 
 
@@ -145,5 +146,5 @@ def _mills_ratio(inverses: Floats) -> None:
     for i in range(len(inverses)):
         u, series = 8 * inverses[i] - 1, 0.0
         for k in range(len(_MILLS)):
-            series = series * u + _MILLS[k]
+            series = fma(series, u, _MILLS[k])
         inverses[i] *= series

@@ -7,6 +7,7 @@ from scipy import special
 
 from rootpval._util.arrays import Floats
 from rootpval._util.compiled import inlined, kernel
+from rootpval._util.ordered import fma
 from rootpval.model.vectorised import polynomial_near
 
 REACH = 7.0  # In sigmas. The 1e-12 of a line that lies further out on each side is dropped.
@@ -26,7 +27,7 @@ def _height(z: float) -> float:
     """The unit Gaussian within its reach, as the 32nd power of a polynomial."""
     result = 0.0
     for k in range(len(_ROOT_OF_HEIGHT)):
-        result = result * (z * z) + _ROOT_OF_HEIGHT[k]
+        result = fma(result, z * z, _ROOT_OF_HEIGHT[k])
     for _ in range(5):
         result *= result
     return result
@@ -34,10 +35,10 @@ def _height(z: float) -> float:
 
 @inlined
 def _tail_over_height(t: float) -> float:
-    """At t = 4 / (4 + |z|). Dividing here would let the compiler repeat the division for each power."""
+    """At t = 4 / (4 + |z|)."""
     result = 0.0
     for k in range(len(_TAIL_OVER_HEIGHT)):
-        result = result * t + _TAIL_OVER_HEIGHT[k]
+        result = fma(result, t, _TAIL_OVER_HEIGHT[k])
     return result
 
 
@@ -148,7 +149,7 @@ def _series(coefficients: Floats, u: float, pole: float) -> tuple[float, float, 
     # A real polynomial at complex Z needs only this real recurrence in 2 Re Z and |Z|^2.
     last = before = 0.0
     for k in range(_TERMS):
-        last, before = coefficients[_TERMS - 1 - k] - norm * before + twice_real * last, last
+        last, before = fma(twice_real, last, fma(-norm, before, coefficients[_TERMS - 1 - k])), last
     return pole * scale, u * scale, last, before
 
 

@@ -129,16 +129,18 @@ class _Cells:
         # Start from least squares on the logarithm, or from a constant if that is better.
         filled = self.counts > 0
         rows = np.einsum("cnk,cn->ck", basis, self.weights)[filled] / self.widths[filled, None]
-        weighted = rows.T * (self.counts * self.precision)[filled]
-        target = weighted @ np.log(self.counts[filled] / self.widths[filled])
+        weighted = rows * (self.counts * self.precision)[filled, None]
+        target = _over_cells(weighted, np.log(self.counts[filled] / self.widths[filled]))
         level = np.full(len(penalty), np.log(self.counts.sum() / self.widths.sum()))
-        coefficients = min(_invert(weighted @ rows + penalty) @ target, level, key=objective)
+        coefficients = min(_invert(_over_cells(weighted, rows) + penalty) @ target, level, key=objective)
         for _ in range(200):
             parts = heights(coefficients)
             expected = np.maximum(parts.sum(axis=1), 1e-300)
             gradient = (parts[:, None] @ basis)[:, 0] / expected[:, None]
-            covariance = _invert((gradient.T * (self.precision * expected)) @ gradient + penalty)
-            pull = gradient.T @ (self.precision * (self.counts - expected)) - penalty @ coefficients
+            covariance = _invert(
+                _over_cells(gradient * (self.precision * expected)[:, None], gradient) + penalty
+            )
+            pull = _over_cells(gradient, self.precision * (self.counts - expected)) - penalty @ coefficients
             step, current = covariance @ pull, objective(coefficients)
             while (gain := pull @ step) > 1e-7 and objective(coefficients + step) > current - gain / 10:
                 step = step / 2
@@ -165,6 +167,11 @@ class _Cells:
         new = (knots > ends[0]) & (knots < ends[1]) & ~np.isin(knots, taken)
         best = np.argmax(significance * new.any(axis=1))
         return float(significance[best] * new[best].any()), knots[best, new[best]]
+
+
+def _over_cells(first: Floats, second: Floats) -> Floats:
+    """first.T @ second without BLAS, whose rounding depends on its number of threads."""
+    return np.asarray(np.einsum("ck,c...->k...", first, second))
 
 
 def _invert(matrix: Floats) -> Floats:

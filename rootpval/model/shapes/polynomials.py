@@ -40,7 +40,7 @@ class _Polynomial(Shape):
         nodes, weights = gauss_legendre((len(self.coefficients) + 1) // 2)
         widths = np.diff(edges)
         x = edges[:-1, None] + widths[:, None] * nodes
-        basis = [(np.broadcast_to(b, x.shape) @ weights * widths)[None] for b in self._basis_at(x)]
+        basis = [((b * weights).sum(axis=-1) * widths)[None] for b in self._basis_at(x)]
         return lambda values: self._combine(basis, values)
 
 

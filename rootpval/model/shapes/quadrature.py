@@ -9,6 +9,7 @@ import numpy as np
 
 from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
+from rootpval.formula.dual import linear
 
 Density = Callable[[Floats, Mapping[str, Any]], Any]
 
@@ -24,7 +25,6 @@ _MAX_DEPTH = 30  # Deeper, nodes would round onto a pole and hide it.
 _MAX_EXTRA_PANELS = 1024
 _MAX_ROWS = 64
 _MAX_POINTS_BETWEEN = 1024
-_MAX_DENSE_BINS = 48
 _BATCH = 100_000
 
 
@@ -39,16 +39,14 @@ class Rule:
         self.nodes: Floats = (low[panel] + width * nodes)[None]
         self.weights = width * weights
         self._starts = np.flatnonzero(np.diff(bins[panel], prepend=-1))
-        self._matrix = None
-        if len(self._starts) <= _MAX_DENSE_BINS and len(panel) * len(self._starts) <= _BATCH:
-            self._matrix = self.weights[:, None] * (bins[panel, None] == np.unique(bins))
 
     def integrate(self, density: Any) -> Any:
         """Integrals (T, bins) from the density at the nodes."""
         if np.shape(density)[-1:] != self.weights.shape or np.ndim(density) < 2:
             density = density * np.ones_like(self.nodes)
-        if self._matrix is not None:
-            return density @ self._matrix
+        # No matrix product here: how BLAS rounds depends on its number of threads.
+        if len(self._starts) == 1:
+            return linear(lambda heights: np.einsum("...n,n->...", heights, self.weights)[..., None], density)
         return np.add.reduceat(density * self.weights, self._starts, axis=-1)
 
 
@@ -147,7 +145,7 @@ def _refine(
             part = slice(start, start + step)
             x = (low[part, None] + (high - low)[part, None] * nodes).reshape(1, -1)
             heights = np.broadcast_to(density(x, values), (rows, x.size))
-            result[:, part] = (heights.reshape(-1, order) @ weights).reshape(rows, -1)
+            result[:, part] = np.einsum("pn,n->p", heights.reshape(-1, order), weights).reshape(rows, -1)
         return result * (high - low)
 
     def probe(panels: _Panels) -> tuple[Floats, Floats]:
