@@ -170,8 +170,8 @@ def test_tower_above_the_window_gives_nothing():
     ("changes", "message"),
     [
         ({"luminosity": None}, "luminosity"),
-        ({"final_state": "photon"}, "Did you mean 'photons'"),
-        ({"cascades": "no"}, "true or false"),
+        ({"final_state": "photon"}, "'mumu' or 'photons'"),
+        ({"cascades": "no"}, "cascades: should be a valid boolean"),
         ({"resolution": 0}, "'resolution'.*positive"),
         ({"k": -750}, "'k'.*positive"),
     ],

@@ -12,37 +12,15 @@ from rootpval.rootio.trees import Tree
 
 
 @dataclass(frozen=True)
-class RootObject:
-    """An object in a file. Trees have `branches`, as (name, C++ type), and lepton collections."""
-
-    path: str
-    classname: str
-    summary: str
-    branches: tuple[tuple[str, str], ...] = ()
-    leptons: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Inspection:
-    """A file's objects, and the text of an analysis file to start from.
+    """Lines that list a file's objects, and an analysis file to start from or a comment that says why not."""
 
-    `starter` is only a comment when the file has nothing to analyse.
-    """
-
-    file: str
-    objects: tuple[RootObject, ...]
+    lines: list[str]
     starter: str
 
     def text(self) -> str:
         """The listing as plain text, with control characters in names escaped."""
-        lines = [self.file]
-        width = min(60, max((len(item.path) for item in self.objects), default=0))
-        for item in self.objects:
-            lines.append(f"  {item.path:{width}}  {item.classname}  {item.summary}")
-            lines += [f"      {name:40}  {typename}" for name, typename in item.branches]
-            if item.leptons:
-                lines.append(f"    lepton collections: {', '.join(item.leptons)}")
-        return "\n".join(map(printable, lines))
+        return "\n".join(map(printable, self.lines))
 
 
 def inspect_file(path: str | Path) -> Inspection:
@@ -50,21 +28,24 @@ def inspect_file(path: str | Path) -> Inspection:
     location = find_files([str(path)], Path.cwd())[0]
     with open_root(location) as file, located(location.name):
         trees = {name: Tree(file.get(name, "tree")) for name in file.names("tree")}
-        objects = tuple(
-            _describe(file, name, classname, trees.get(name))
-            for name, classname in file.classes.items()
-            if not classname.startswith("TDirectory")
-        )
-        return Inspection(location.name, objects, starter(str(location.path or location.name), file, trees))
+        classes = {name: kind for name, kind in file.classes.items() if not kind.startswith("TDirectory")}
+        lines, width = [location.name], min(60, max(map(len, classes), default=0))
+        for name, classname in classes.items():
+            summary, *details = _of_tree(trees[name]) if name in trees else [_of_histogram(file, name)]
+            lines += [f"  {name:{width}}  {classname}  {summary}", *details]
+        return Inspection(lines, starter(str(location.path or location.name), file, trees))
 
 
-def _describe(file: RootFile, path: str, classname: str, tree: Tree | None) -> RootObject:
-    if tree is not None:
-        branches = tuple((name, tree.typename(name)) for name in tree.names)
-        leptons = tuple(lepton_collections(tree.names))
-        return RootObject(path, classname, f"{tree.entries} entries", branches, leptons)
-    if kind_of(classname) is None:
-        return RootObject(path, classname, "cannot be a source")
+def _of_tree(tree: Tree) -> list[str]:
+    lines = [f"{tree.entries} entries", *(f"      {name:40}  {tree.typename(name)}" for name in tree.names)]
+    if leptons := lepton_collections(tree.names):
+        lines.append(f"    lepton collections: {', '.join(leptons)}")
+    return lines
+
+
+def _of_histogram(file: RootFile, path: str) -> str:
+    if kind_of(file.classes[path]) is None:
+        return "cannot be a source"
     histogram = file.get(path, "histogram")
     counts = histogram.values()
     notes = [describe_bins(histogram.axis().edges(), len(counts)), f"sum {counts.sum():.6g}"]
@@ -74,4 +55,4 @@ def _describe(file: RootFile, path: str, classname: str, tree: Tree | None) -> R
         notes.append(f"{negative} negative")
     if histogram.values(flow=True)[[0, -1]].any():
         notes.append("under- or overflow")
-    return RootObject(path, classname, ", ".join(notes))
+    return ", ".join(notes)

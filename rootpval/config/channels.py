@@ -14,7 +14,7 @@ from rootpval._util.sizes import MAX_BINS, MAX_EVENTS_PER_TOY
 from rootpval._util.tables import BadKeyError, Count, Edges, Positive, Table, Window, at
 from rootpval.errors import InputError
 from rootpval.formula.expression import Expression
-from rootpval.model.shapes import shape_keys
+from rootpval.model.shapes.registry import as_expression, shape_keys
 from rootpval.rootio.sources import Source, Sources, is_histogram
 
 RESPONSE_KEYS = ("mass_scale", "resolution", "efficiency")
@@ -32,17 +32,9 @@ def check_names(table: str, names: Iterable[str]) -> None:
             raise BadKeyError((table,), f"{name!r} cannot name a parameter.")
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
 def _formula(value: Any) -> float | str:
-    if isinstance(value, str):
-        Expression(value)
-        return value
-    if not (_is_number(value) and np.isfinite(float(value))):
-        raise InputError(f"should be a finite number or an expression, found {reprlib.repr(value)}.")
-    return float(value)
+    text = as_expression(value).text
+    return text if isinstance(value, str | Expression) else float(value)
 
 
 def _template(value: Any) -> Any:
@@ -54,9 +46,9 @@ def _variation(value: Any) -> float | tuple[Source, ...] | None:
         return None
     if isinstance(value, str | bool):
         raise InputError(f"should be a number or a source, found {reprlib.repr(value)}.")
-    if not _is_number(value):
+    if not isinstance(value, numbers.Real):
         return _SOURCES.validate_python(value)
-    if not 0 < value < np.inf:
+    if not 0 < float(value) < np.inf:
         raise InputError(f"a factor should be positive and finite, found {value}. For -10%, write 0.9.")
     return float(value)
 
@@ -125,7 +117,10 @@ class Sample(Table):
     def known_keys(cls, given: Mapping[str, Any]) -> set[str]:
         shape = given.get("shape")
         with at("shape"):
-            return super().known_keys(given) | set(shape_keys(shape) if isinstance(shape, str) else ())
+            own = shape_keys(shape) if isinstance(shape, str) else frozenset()
+            if taken := own.intersection(cls.model_fields).difference(RESPONSE_KEYS):
+                raise InputError(f"its argument `{min(taken)}` is a key of every sample. Rename it.")
+        return super().known_keys(given) | own
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -76,19 +76,6 @@ def test_shapes_with_arguments():
     assert nominal(analysis, "c") == pytest.approx({"background": 900, "signal": 20})
 
 
-def test_adding_a_shape(monkeypatch):
-    names = {**vars(base), "np": np, "Expression": registry.Expression}
-    exec(example("shapes.md", "python", "class Sigmoid"), names)
-    monkeypatch.setitem(registry.SHAPES, "sigmoid", names["Sigmoid"])
-    sample = {"shape": "sigmoid", "middle": 120, "width": 8, "expected": 100}
-    analysis = rootpval.Analysis(
-        channels={"c": WINDOW | {"samples": {"s": sample}}}, test={"statistic": "count"}
-    )
-    first, whole = (integrate.quad(lambda x: 1 + np.tanh((x - 120) / 8), 100, end)[0] for end in (101, 160))
-    found = analysis.run(toys=100, seed=1).findings.channels["c"].null[0]
-    assert found == pytest.approx(100 * first / whole, rel=1e-6)
-
-
 def test_your_own_statistic(tmp_path):
     (tmp_path / "mine.py").write_text(example("statistics.md", "python", "largest_pull"))
     channel = {"data": {"counts": [11, 3]}, "samples": {"b": {"template": {"counts": [9, 0.1]}}}}

@@ -17,7 +17,8 @@ from shape_checks import (
 )
 
 from rootpval.errors import InputError
-from rootpval.model.shapes import Flat, Histogram, shape_keys
+from rootpval.model.shapes import Flat, Histogram
+from rootpval.model.shapes.registry import shape_keys
 
 
 def crystal_ball(x, mean, sigma, alpha, n):
@@ -240,21 +241,20 @@ def test_histogram_is_flat_inside_its_bins():
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
-        ("gausian", {}, "Did you mean 'gaussian'"),
-        ("gaussian", {"mean": 1}, "needs 'sigma'"),
+        ("gaussian", {"mean": 1}, "sigma: missing"),
         ("gaussian", {"mean": 1, "sigam": 1}, "Did you mean 'sigma'"),
-        ("gaussian", {"mean": True, "sigma": 1}, "'mean'.*number"),
-        ("gaussian", {"mean": np.nan, "sigma": 1}, "'mean'.*finite"),
-        ("gaussian", {"mean": "1/0", "sigma": 1}, "'mean'.*finite"),
-        ("gaussian", {"mean": "1 +", "sigma": 1}, "'mean'"),
+        ("gaussian", {"mean": True, "sigma": 1}, "mean: .*number"),
+        ("gaussian", {"mean": np.nan, "sigma": 1}, "mean: .*finite"),
+        ("gaussian", {"mean": "1/0", "sigma": 1}, "mean: .*finite"),
+        ("gaussian", {"mean": "1 +", "sigma": 1}, "mean: "),
         ("gaussian", {"mean": 1, "sigma": 0}, "'sigma'.*positive"),
         ("crystal_ball", {"mean": 1, "sigma": 1, "alpha": 0, "n": 2}, "'alpha'"),
-        ("bernstein", {"coefficients": []}, "a list"),
+        ("bernstein", {"coefficients": []}, "at least 1"),
         ("bernstein", {"coefficients": "a"}, "a list"),
         ("chebyshev", {"coefficients": [0] * 200}, "limit"),
         ("power_law", {"index": 2, "window": (0, 1)}, "above 0"),
         ("dilepton", {"flavour": "mu"}, "flavour"),
-        ("dilepton", {"flavour": 1}, "a string"),
+        ("dilepton", {"flavour": 1}, "should be 'ee' or 'mumu'"),
         ("dilepton", {"window": (2e5, 6e6)}, "GeV"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from rootpval.model.shapes.base import Integrator, Shape, Values
 from rootpval.model.shapes.functions import FunctionShape, FunctionTemplate
-from rootpval.model.shapes.registry import make_shape, shape_keys
+from rootpval.model.shapes.registry import make_shape, register_shape
 from rootpval.model.shapes.response import Response
 from rootpval.model.shapes.smooth import Smooth
 from rootpval.model.shapes.tabulated import Flat, Histogram
@@ -18,5 +18,5 @@ __all__ = [
     "Smooth",
     "Values",
     "make_shape",
-    "shape_keys",
+    "register_shape",
 ]

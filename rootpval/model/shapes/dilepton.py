@@ -1,12 +1,12 @@
 """The Standard Model dilepton spectrum at 13 TeV, as fitted by ATLAS (arXiv:1903.06248)."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rootpval._util.arrays import Floats
 from rootpval.clockwork import COLLISION_ENERGY
-from rootpval.errors import InputError, suggestion
+from rootpval.errors import InputError
 from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Shape, Values, Window, names_in, positive
 
@@ -25,7 +25,7 @@ class Dilepton(Shape):
         self,
         window: Window,
         *,
-        flavour: str = "ee",
+        flavour: Literal["ee", "mumu"] = "ee",
         c: Expression | None = None,
         b: Expression | None = None,
         p0: Expression | None = None,
@@ -33,8 +33,6 @@ class Dilepton(Shape):
         p2: Expression | None = None,
         p3: Expression | None = None,
     ) -> None:
-        if flavour not in _FITS:
-            raise InputError(f"Shape 'dilepton' has no flavour {flavour!r}. {suggestion(flavour, _FITS)}")
         if window[0] <= 0 or window[1] > COLLISION_ENERGY:
             raise InputError(
                 f"Shape 'dilepton' needs a range in GeV, above 0 and up to {COLLISION_ENERGY:g}, "

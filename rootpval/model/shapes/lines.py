@@ -2,18 +2,15 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from rootpval import clockwork
 from rootpval._util.arrays import Floats
-from rootpval.errors import InputError, suggestion
 from rootpval.formula.dual import Dual, derivatives_of, value_of
 from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, positive, require_positive
-
-_FINAL_STATES = ("ee", "mumu", "photons")
 
 
 class Lines(NamedTuple):
@@ -86,13 +83,10 @@ class Clockwork(LineShape):
         efficiency: Expression,
         resolution: Expression,
         luminosity: float,
-        final_state: str = "ee",
+        final_state: Literal["ee", "mumu", "photons"] = "ee",
         cascades: bool = True,
         parton_luminosity: Path | None = None,
     ) -> None:
-        if final_state not in _FINAL_STATES:
-            hint = suggestion(final_state, _FINAL_STATES)
-            raise InputError(f"Shape 'clockwork' has no final state {final_state!r}. {hint}")
         require_positive(k=k, m5=m5, resolution=resolution)
         require_positive(efficiency=efficiency, or_zero=True)
         self.k, self.m5, self.efficiency, self.resolution = k, m5, efficiency, resolution

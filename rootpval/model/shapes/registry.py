@@ -6,12 +6,15 @@ them. An argument named `luminosity` is the channel's.
 
 import inspect
 from collections.abc import Mapping
+from functools import cache
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field, PlainValidator, StrictBool, create_model
 
+from rootpval._util.tables import Table, validated
 from rootpval.errors import InputError, suggestion
 from rootpval.formula.expression import Expression
 from rootpval.model.shapes.base import Shape, Window
@@ -23,7 +26,7 @@ from rootpval.model.shapes.lines import Clockwork
 from rootpval.model.shapes.peaks import BreitWigner, Gaussian, Voigtian
 from rootpval.model.shapes.polynomials import Bernstein, Chebyshev
 
-SHAPES: Mapping[str, type[Shape]] = {
+_BUILT_IN: Mapping[str, type[Shape]] = {
     "exponential": Exponential,
     "power_law": PowerLaw,
     "bernstein": Bernstein,
@@ -37,74 +40,65 @@ SHAPES: Mapping[str, type[Shape]] = {
     "dilepton": Dilepton,
     "clockwork": Clockwork,
 }
+SHAPES = dict(_BUILT_IN)
+
+
+def as_expression(given: Any) -> Expression:
+    """A number, or an expression in a string, as an analysis states it."""
+    if isinstance(given, str | Real) and not isinstance(given, bool):
+        given = Expression(given if isinstance(given, str) else float(given))
+    if not isinstance(given, Expression) or not (given.names or np.isfinite(given.evaluate({}))):
+        raise InputError(f"should be a finite number or an expression, found {given!r:.60}.")
+    return given
+
+
+_Formula = Annotated[Any, PlainValidator(as_expression)]
+_READ_AS: Mapping[Any, Any] = {
+    **dict.fromkeys((Expression, Expression | None, inspect.Parameter.empty), _Formula),
+    tuple[Expression, ...]: Annotated[tuple[_Formula, ...], Field(min_length=1)],
+    bool: StrictBool,
+}
+
+
+@cache
+def _table_of(shape: type[Shape]) -> type[Table]:
+    fields: dict[str, Any] = {
+        key: (
+            _READ_AS.get(word.annotation, word.annotation),
+            ... if word.default is word.empty else word.default,
+        )
+        for key, word in inspect.signature(shape, eval_str=True).parameters.items()
+        if word.kind is word.KEYWORD_ONLY
+    }
+    return create_model(shape.__name__, __base__=Table, **fields)
+
+
+def register_shape(name: str, cls: type[Shape]) -> None:
+    """Let samples ask for the subclass `cls` of `Shape` as ``shape = name``."""
+    if name in _BUILT_IN:
+        raise InputError(f"{name!r} is a built-in shape. Choose another name.")
+    if not (isinstance(cls, type) and issubclass(cls, Shape)) or inspect.isabstract(cls):
+        raise InputError(f"The shape {name!r} should be a subclass of Shape with a `density`, found {cls!r}.")
+    SHAPES[name] = cls
 
 
 def shape_keys(name: str) -> frozenset[str]:
     """The arguments that the named shape takes, optional ones included."""
-    return frozenset(_keywords(name)) - {"luminosity"}
+    if name not in SHAPES:
+        raise InputError(f"There is no shape {name!r}. {suggestion(name, SHAPES)}")
+    return frozenset(_table_of(SHAPES[name]).model_fields) - {"luminosity"}
 
 
 def make_shape(
     name: str, arguments: Mapping[str, Any], window: Window, *, luminosity: float | None = None, folder: Path
 ) -> Shape:
-    """Build the named shape.
-
-    Parameters
-    ----------
-    arguments
-        Numbers, expressions in strings, or lists of them.
-    luminosity
-        The channel's, in 1/fb.
-    folder
-        What the paths among the arguments are relative to.
-    """
-    keywords, known = _keywords(name), shape_keys(name)
-    options = {}
-    for key, given in arguments.items():
-        if key not in known:
-            raise InputError(f"Shape {name!r} has no argument {key!r}. {suggestion(key, known)}")
-        try:
-            options[key] = _read(given, keywords[key].annotation, folder)
-        except InputError as error:
-            raise InputError(f"Argument {key!r} of shape {name!r}: {error}") from None
-    if "luminosity" in keywords:
+    """A known shape, for a channel with this `luminosity` in 1/fb. Paths are relative to `folder`."""
+    cls: Any = SHAPES[name]
+    if "luminosity" in _table_of(cls).model_fields:
         if luminosity is None:
             raise InputError(f"Shape {name!r} needs the channel's 'luminosity', in 1/fb.")
-        options["luminosity"] = luminosity
-    missing = [key for key, word in keywords.items() if word.default is word.empty and key not in options]
-    if missing:
-        raise InputError(f"Shape {name!r} needs {', '.join(map(repr, missing))}.")
-    build: Any = SHAPES[name]
-    shape: Shape = build((float(window[0]), float(window[1])), **options)
+        arguments = {**arguments, "luminosity": luminosity}
+    options = dict(validated(_table_of(cls), arguments))
+    options |= {key: folder / path for key, path in options.items() if isinstance(path, Path)}
+    shape: Shape = cls((float(window[0]), float(window[1])), **options)
     return shape
-
-
-def _keywords(name: str) -> dict[str, inspect.Parameter]:
-    if name not in SHAPES:
-        raise InputError(f"There is no shape {name!r}. {suggestion(name, SHAPES)}")
-    parameters = inspect.signature(SHAPES[name]).parameters
-    return {key: word for key, word in parameters.items() if word.kind is word.KEYWORD_ONLY}
-
-
-def _read(given: Any, kind: Any, folder: Path) -> Any:
-    if kind in (Expression, Expression | None):
-        if isinstance(given, Expression):
-            return given
-        if isinstance(given, str | Real) and not isinstance(given, bool):
-            expression = Expression(given if isinstance(given, str) else float(given))
-            if expression.names or np.isfinite(expression.evaluate({})):
-                return expression
-        needed = "a finite number or an expression in a string"
-    elif kind == tuple[Expression, ...]:
-        if isinstance(given, list | tuple | np.ndarray) and len(given):
-            return tuple(_read(item, Expression, folder) for item in given)
-        needed = "a list of numbers or expressions"
-    elif kind == Path | None:
-        if isinstance(given, str | Path):
-            return folder / given
-        needed = "a path"
-    else:
-        if isinstance(given, kind):
-            return given
-        needed = {bool: "true or false", str: "a string"}[kind]
-    raise InputError(f"found {given!r:.60}, but it needs {needed}.")
