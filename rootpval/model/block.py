@@ -10,27 +10,11 @@ from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.formula.dual import Dual, derivatives_of, linear, value_of
 from rootpval.formula.expression import Expression
-from rootpval.model import rate_kernels
+from rootpval.model import modifiers, rate_kernels
 from rootpval.model.rate_kernels import Step, Tables, Work
 from rootpval.model.shapes import Integrator, Shape, Values
 from rootpval.model.shapes.quadrature import Density
 from rootpval.model.spec import ChannelSpec, SampleSpec
-
-# Code 4's polynomial meets the exponentials at +1 and -1 in value, slope and curvature.
-_POWERS = np.arange(1, 7)
-_MATCHING = np.linalg.inv(
-    [
-        factor * np.power(sign, _POWERS - order)
-        for order, factor in enumerate(np.array([_POWERS**0, _POWERS, _POWERS * (_POWERS - 1)]))
-        for sign in (1.0, -1.0)
-    ]
-)
-
-
-def _norm_coefficients(up: Floats, down: Floats) -> Floats:
-    high, low = np.log(up), np.log(down)
-    targets = [up - 1, down - 1, up * high, -down * low, up * high**2, down * low**2]
-    return np.column_stack([np.einsum("ij,jk->ki", _MATCHING, targets), high, low])
 
 
 def _table(rows: Sequence[Any], *columns: int) -> Integers:
@@ -80,12 +64,13 @@ class Block:
         self.entries: list[_Entry] = []
         self.expressions: dict[Expression, int] = {}
         self.morphs: list[tuple[Shape, Shape, Shape]] = []
+        self._bends: list[tuple[float, ...]] = []
         self._pool: list[Floats] = []
         self._pooled = self.bins = 0
         samples, totals, scales = [], [], []
         bin_parameters: list[int] = []
         self.factors: list[list[int]] = []
-        norms: list[tuple[int, float, float]] = []
+        norms: list[modifiers.NormSystematic] = []
         morphs: list[tuple[int, int, int]] = []
         bin_factors: list[int] = []
         work = 0
@@ -96,32 +81,19 @@ class Block:
             for sample in channel.samples:
                 entry = self._entry(sample, channel.edges, references)
                 row = self._pooled_row(entry.static) if self.binned and entry.static is not None else 0
-                samples.append(
-                    [
-                        self.bins,
-                        bins * self.binned,
-                        0,
-                        row,
-                        work,
-                        0,
-                        len(norms),
-                        len(morphs),
-                        0,
-                        len(bin_factors),
-                    ]
-                )
+                place = [self.bins, bins * self.binned, 0, row, work]
+                samples.append([*place, 0, len(norms), len(morphs), 0, len(bin_factors)])
                 work += bins
                 self.entries.append(entry)
                 scales.append(self._add_factors(entry))
-                norms += [(index[s.parameter], s.up, s.down) for s in sample.norm_systematics]
+                norms += sample.modifiers_of(modifiers.NormSystematic)
                 morphs += self._morphs(entry, channel.edges, references)
-                for names in sample.bin_factors:
+                for factors in sample.modifiers_of(modifiers.BinFactors):
                     bin_factors.append(len(bin_parameters))
-                    bin_parameters += [-1 if name is None else index[name] for name in names]
+                    bin_parameters += [-1 if name is None else index[name] for name in factors.names]
             self.bins += bins
         samples.append([0, 0, 0, 0, work, 0, len(norms), len(morphs), 0, len(bin_factors)])
         self.pool = np.concatenate([np.empty(0), *self._pool])
-        parameters, up, down = np.array(norms).reshape(-1, 3).T
         nothing = _table([])
         self.tables = Tables(
             samples=_table(samples, 10),
@@ -129,9 +101,10 @@ class Block:
             factors=nothing,
             factor_starts=nothing,
             factor_slots=nothing,
-            norms=parameters.astype(np.int64),
-            norm_coefficients=np.ascontiguousarray(_norm_coefficients(up, down)),
+            norms=_table([index[systematic.parameter] for systematic in norms]),
+            norm_coefficients=modifiers.norm_coefficients(norms),
             morphs=_table(morphs, 3),
+            morph_coefficients=np.array(self._bends, dtype=np.float64).reshape(-1, 4),
             derivatives=nothing,
             bin_factors=_table(bin_factors),
             bin_parameters=_table(bin_parameters),
@@ -157,7 +130,7 @@ class Block:
     def _add_factors(self, entry: _Entry) -> float:
         """Register the factors that can change, and return the product of the others."""
         sample, scale, columns = entry.sample, 1.0, []
-        for expression in sample.factors + (() if sample.expected is None else (sample.expected,)):
+        for expression in sample.factors:
             if expression.names <= self.constants.keys():
                 scale *= float(expression.evaluate(self.constants))
             else:
@@ -170,7 +143,7 @@ class Block:
     def _morphs(self, entry: _Entry, edges: Floats, references: Values) -> list[tuple[int, int, int]]:
         """Rows of the odd and even parts. Unbinned rows start as integrals and get their events later."""
         rows = []
-        for systematic in entry.sample.shape_systematics:
+        for systematic in entry.sample.modifiers_of(modifiers.ShapeSystematic):
             shapes = (systematic.up, entry.sample.shape, systematic.down)
             if entry.static is None:
                 raise InputError(
@@ -184,6 +157,7 @@ class Block:
             if self.binned and not (odd.any() or even.any()):
                 continue
             self.morphs.append(shapes)
+            self._bends.append(modifiers.SHAPE_INTERPOLATIONS[systematic.interpolation])
             rows.append((self.index[systematic.parameter], self._pooled_row(odd), self._pooled_row(even)))
         return rows
 

@@ -11,6 +11,7 @@ import numpy as np
 from rootpval._util.arrays import Floats
 from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
+from rootpval.model.modifiers import ShapeSystematic
 from rootpval.model.shapes import Shape, Values
 from rootpval.model.spec import ChannelSpec
 
@@ -71,7 +72,7 @@ def cut_into_cells(
 def _shapes(channel: ChannelSpec) -> Iterator[Shape]:
     for sample in channel.samples:
         yield sample.shape
-        for systematic in sample.shape_systematics:
+        for systematic in sample.modifiers_of(ShapeSystematic):
             yield from (systematic.up, systematic.down)
 
 

@@ -11,6 +11,7 @@ from rootpval.model.block import Block
 from rootpval.model.constraints import Constraints, support
 from rootpval.model.experiments import Events, Experiments
 from rootpval.model.likelihood import Likelihood
+from rootpval.model.modifiers import BinFactors, ShapeSystematic
 from rootpval.model.priors import Priors
 from rootpval.model.spec import ModelSpec, Normal
 
@@ -115,11 +116,10 @@ class Model:
         elsewhere: set[str] = set()
         for channel in self.channels:
             for sample in channel.samples:
-                expressions = (*sample.factors, *([sample.expected] if sample.expected is not None else []))
-                elsewhere.update(sample.shape.parameters, *(expression.names for expression in expressions))
-                elsewhere.update(s.parameter for s in sample.norm_systematics)
-                elsewhere.update(s.parameter for s in sample.shape_systematics)
-                for b, names in enumerate(zip(*sample.bin_factors, strict=True)):
+                elsewhere |= sample.overall_parameters
+                for b, names in enumerate(
+                    zip(*(m.names for m in sample.modifiers_of(BinFactors)), strict=True)
+                ):
                     for name in filter(None, names):
                         places.setdefault(name, set()).add(self.bins[channel.name].start + b)
                         if channel.events is not None or names.count(name) > 1:
@@ -148,11 +148,13 @@ class Model:
             x, negative = np.linspace(channel.edges[0], channel.edges[-1], _GUARDS), False
             with np.errstate(all="ignore"):
                 for sample in channel.samples:
-                    factors = [
-                        e.evaluate(values) for e in (*sample.factors, sample.expected) if e is not None
+                    parts = [
+                        sample.shape.density(x[None], values),
+                        *(e.evaluate(values) for e in sample.factors),
                     ]
-                    parts = [sample.shape.density(x[None], values), *factors]
-                    negative |= bool(sample.shape_systematics) or any(np.any(part < 0) for part in parts)
+                    negative |= bool(sample.modifiers_of(ShapeSystematic)) or any(
+                        np.any(p < 0) for p in parts
+                    )
             guards.append(x if negative else x[:0])
         return guards
 

@@ -25,8 +25,9 @@ class Tables(NamedTuple):
     factor_starts: Integers  # where each factor's derivatives start in Step.factor_slopes
     factor_slots: Integers
     norms: Integers  # parameters
-    norm_coefficients: Floats  # six of the polynomial, ln(up), ln(down)
+    norm_coefficients: Floats  # six of the polynomial, ln(up), ln(down), the polynomial's reach
     morphs: Integers  # parameter, row of the odd part, row of the even part
+    morph_coefficients: Floats  # the reach of the even part's polynomial, and three of it
     derivatives: Integers  # slot, row
     bin_factors: Integers  # starts in bin_parameters
     bin_parameters: Integers  # a parameter or -1
@@ -77,8 +78,8 @@ def _add(target: Floats, scale: float, row: Floats, gain: Floats) -> None:
 
 @inlined
 def _norm_factor(alpha: float, c: Floats) -> tuple[float, float]:
-    """HistFactory's code 4, and the derivative of its logarithm."""
-    if abs(alpha) >= 1:
+    """An interpolated factor, and the derivative of its logarithm."""
+    if abs(alpha) >= c[8]:
         slope = c[6] if alpha > 0 else -c[7]
         return math.exp(alpha * slope), slope
     value, slope = c[5], 0.0
@@ -89,15 +90,15 @@ def _norm_factor(alpha: float, c: Floats) -> tuple[float, float]:
 
 
 @inlined
-def _even_part(alpha: float) -> tuple[float, float, float]:
-    """The smoothed |alpha| of HistFactory's code 4p, and its first two derivatives."""
-    if abs(alpha) >= 1:
+def _even_part(alpha: float, c: Floats) -> tuple[float, float, float]:
+    """The smoothed |alpha| of a morph, and its first two derivatives."""
+    if abs(alpha) >= c[0]:
         return abs(alpha), math.copysign(1.0, alpha), 0.0
     a2 = alpha * alpha
     return (
-        a2 * (15 + a2 * (3 * a2 - 10)) / 8,
-        alpha * (15 + a2 * (9 * a2 - 20)) / 4,
-        (15 + a2 * (45 * a2 - 60)) / 4,
+        a2 * (c[1] + a2 * (c[2] + c[3] * a2)),
+        alpha * (2 * c[1] + a2 * (4 * c[2] + 6 * c[3] * a2)),
+        2 * c[1] + a2 * (12 * c[2] + 30 * c[3] * a2),
     )
 
 
@@ -137,7 +138,7 @@ def rates(tables: Tables, step: Step, t: int, fixed: Floats, work: Work, stride:
                 content[i] = row[i]
         for k in range(this[MORPHS], following[MORPHS]):
             alpha = theta[tables.morphs[k, 0]]
-            bend = _even_part(alpha)[0]
+            bend = _even_part(alpha, tables.morph_coefficients[k])[0]
             odd, even = fixed[tables.morphs[k, 1] * stride :], fixed[tables.morphs[k, 2] * stride :]
             for i in range(n):
                 content[i] += alpha * odd[i] + bend * even[i]
@@ -226,7 +227,7 @@ def jacobian(
             slot = tables.slots[tables.morphs[k, 0]]
             if slot < 0:
                 continue
-            _, slope, bend = _even_part(theta[tables.morphs[k, 0]])
+            _, slope, bend = _even_part(theta[tables.morphs[k, 0]], tables.morph_coefficients[k])
             odd, even = fixed[tables.morphs[k, 1] * stride :], fixed[tables.morphs[k, 2] * stride :]
             target = rows[slot, first : first + n]
             for i in range(n):

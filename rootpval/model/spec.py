@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from rootpval._util.arrays import Floats
 from rootpval.formula.expression import Expression
+from rootpval.model.modifiers import BinFactors, Modifier, NormFactor, NormSystematic, ShapeSystematic
 from rootpval.model.shapes import Shape
+
+Kind = TypeVar("Kind", bound=Modifier)
 
 
 @dataclass(frozen=True)
@@ -72,24 +75,6 @@ class Covariance:
 
 
 @dataclass(frozen=True)
-class NormSystematic:
-    """Positive factors at parameter = +1 and -1 (HistFactory normsys, code 4)."""
-
-    parameter: str
-    up: float
-    down: float
-
-
-@dataclass(frozen=True)
-class ShapeSystematic:
-    """Parameter-free shapes at parameter = +1 and -1 (HistFactory histosys, code 4p)."""
-
-    parameter: str
-    up: Shape
-    down: Shape
-
-
-@dataclass(frozen=True)
 class SampleSpec:
     """One process in one channel.
 
@@ -98,20 +83,33 @@ class SampleSpec:
     expected
         Events in the window. The shape and its variations are scaled by the one factor that gives the
         nominal shape this total. With None, the shape keeps its own normalisation.
-    factors
-        Further factors on the whole sample.
-    bin_factors
-        Each entry names, for every bin, the parameter that multiplies it, or None (HistFactory
-        staterror, shapesys and shapefactor).
     """
 
     name: str
     shape: Shape
     expected: Expression | None = None
-    factors: tuple[Expression, ...] = ()
-    norm_systematics: tuple[NormSystematic, ...] = ()
-    shape_systematics: tuple[ShapeSystematic, ...] = ()
-    bin_factors: tuple[tuple[str | None, ...], ...] = ()
+    modifiers: tuple[Modifier, ...] = ()
+
+    def modifiers_of(self, kind: type[Kind]) -> list[Kind]:
+        return [modifier for modifier in self.modifiers if isinstance(modifier, kind)]
+
+    @property
+    def factors(self) -> list[Expression]:
+        """All expressions that scale the whole sample, with `expected` last."""
+        factors = [factor.expression for factor in self.modifiers_of(NormFactor)]
+        return factors if self.expected is None else [*factors, self.expected]
+
+    @property
+    def overall_parameters(self) -> set[str]:
+        """Those that act otherwise than as the factor of one bin."""
+        systematics = (m.parameter for m in self.modifiers if isinstance(m, NormSystematic | ShapeSystematic))
+        return set(systematics).union(self.shape.parameters, *(factor.names for factor in self.factors))
+
+    @property
+    def parameters(self) -> set[str]:
+        """Every parameter that acts on the sample."""
+        per_bin = (name for m in self.modifiers_of(BinFactors) for name in m.names if name is not None)
+        return self.overall_parameters.union(per_bin)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from rootpval.model.spec import ModelSpec, ParameterSpec
 from rootpval.readers.channels import read_channels
 from rootpval.readers.overrides import Changes, overridden, redeclared
 from rootpval.readers.reading import Reading
-from rootpval.readers.validation import check_model, check_values, names_used
+from rootpval.readers.validation import check_model, check_values
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def build(description: Description, folder: Path, changes: Changes | None = None
 
     null = dict(description.test.null) or dict.fromkeys(reading.pois, 0.0)
     alternative = description.test.alternative
-    used = set().union(*(names_used(sample) for channel in spec.channels for sample in channel.samples))
+    used = set().union(*(sample.parameters for channel in spec.channels for sample in channel.samples))
     absent = [name for name in reading.pois if name not in used]
     refusal = _refusal([*null, *(alternative or ())], used, absent, spec)
     null = {name: value for name, value in null.items() if name not in absent}

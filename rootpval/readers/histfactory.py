@@ -12,6 +12,7 @@ from rootpval._util.tables import at
 from rootpval.config import Workspace
 from rootpval.errors import InputError, suggestion
 from rootpval.formula.expression import Expression
+from rootpval.model.modifiers import BinFactors, Modifier, NormFactor, NormSystematic, ShapeSystematic
 from rootpval.model.shapes import Histogram
 from rootpval.model.spec import (
     ChannelSpec,
@@ -20,17 +21,15 @@ from rootpval.model.spec import (
     McStatistics,
     ModelSpec,
     Normal,
-    NormSystematic,
     ParameterSpec,
     SampleSpec,
-    ShapeSystematic,
 )
 from rootpval.readers.histfactory_file import (
     BinErrors,
     ChannelEntry,
     Config,
     HistoSys,
-    Modifier,
+    ModifierEntry,
     NormSys,
     SampleEntry,
     Setting,
@@ -64,7 +63,9 @@ class _ParameterSet:
         return [f"{name}[{i}]" for i in range(len(self.members))] if self.kind in _PER_BIN else [name]
 
 
-def _bin_defaults(modifier: Modifier, sample: SampleEntry, channel: ChannelEntry) -> list[dict[str, Any]]:
+def _bin_defaults(
+    modifier: ModifierEntry, sample: SampleEntry, channel: ChannelEntry
+) -> list[dict[str, Any]]:
     """Bins with no content or no error keep a parameter, fixed at 1, so that the indices are pyhf's."""
     if not isinstance(modifier, BinErrors):
         return [{} for _ in sample.data]
@@ -88,7 +89,7 @@ class _ParameterSets:
         self.sets: dict[str, _ParameterSet] = {}
         self._first_bins: dict[tuple[str, str], int] = {}
 
-    def claim(self, modifier: Modifier, sample: SampleEntry, channel: ChannelEntry) -> list[str]:
+    def claim(self, modifier: ModifierEntry, sample: SampleEntry, channel: ChannelEntry) -> list[str]:
         """The names of the parameters through which the modifier acts on this sample."""
         name, bins = modifier.name, len(sample.data)
         kind = "normsys or histosys" if isinstance(modifier, NormSys | HistoSys) else modifier.type
@@ -130,22 +131,14 @@ def _check_sample(sample: SampleEntry, bins: int) -> None:
             raise InputError(f"{label} has {wrong[0]} bins, but the sample has {bins}.")
 
 
-def _sample(sample: SampleEntry, channel: ChannelEntry, edges: Floats, sets: _ParameterSets) -> SampleSpec:
-    factors, norms, shapes, bin_factors = [], [], [], []
-    for modifier in sample.modifiers:
-        names = sets.claim(modifier, sample, channel)
-        if isinstance(modifier, NormSys):
-            norms.append(NormSystematic(modifier.name, modifier.data.hi, modifier.data.lo))
-        elif isinstance(modifier, HistoSys):
-            up, down = (Histogram(edges, np.array(x)) for x in (modifier.data.hi_data, modifier.data.lo_data))
-            shapes.append(ShapeSystematic(modifier.name, up, down))
-        elif modifier.type in _PER_BIN:
-            bin_factors.append(tuple(names))
-        else:
-            factors.append(Expression.parameter(modifier.name))
-    nominal = Histogram(edges, np.array(sample.data))
-    return SampleSpec(
-        sample.name, nominal, None, tuple(factors), tuple(norms), tuple(shapes), tuple(bin_factors)
+def _modifier(entry: ModifierEntry, names: list[str], edges: Floats) -> Modifier:
+    if isinstance(entry, NormSys):
+        return NormSystematic(entry.name, entry.data.hi, entry.data.lo)
+    if isinstance(entry, HistoSys):
+        up, down = (Histogram(edges, np.array(x)) for x in (entry.data.hi_data, entry.data.lo_data))
+        return ShapeSystematic(entry.name, up, down)
+    return (
+        BinFactors(tuple(names)) if entry.type in _PER_BIN else NormFactor(Expression.parameter(entry.name))
     )
 
 
@@ -153,10 +146,11 @@ def _channel(channel: ChannelEntry, bins: int, sets: _ParameterSets) -> ChannelS
     for name, sample in by_name(channel.samples, "samples").items():
         with at("samples", name):
             _check_sample(sample, bins)
-    edges = np.arange(bins + 1.0)
-    return ChannelSpec(
-        channel.name, edges, True, tuple(_sample(s, channel, edges, sets) for s in channel.samples)
-    )
+    edges, samples = np.arange(bins + 1.0), []
+    for sample in channel.samples:
+        modifiers = tuple(_modifier(m, sets.claim(m, sample, channel), edges) for m in sample.modifiers)
+        samples.append(SampleSpec(sample.name, Histogram(edges, np.array(sample.data)), None, modifiers))
+    return ChannelSpec(channel.name, edges, True, tuple(samples))
 
 
 def _constraint(kind: str, member: dict[str, Any]) -> Constraint | None:

@@ -56,12 +56,12 @@ class Factor(_Named):
     data: None
 
 
-Modifier = NormSys | HistoSys | BinErrors | Factor
+ModifierEntry = NormSys | HistoSys | BinErrors | Factor
 
 
 class SampleEntry(_Named):
     data: Some[float]
-    modifiers: list[Annotated[Modifier, Field(discriminator="type")]]
+    modifiers: list[Annotated[ModifierEntry, Field(discriminator="type")]]
 
 
 class ChannelEntry(_Named):

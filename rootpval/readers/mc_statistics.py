@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rootpval._util.arrays import Floats
+from rootpval.model.modifiers import BinFactors, NormFactor
 from rootpval.model.spec import ChannelSpec, McStatistics, ParameterSpec, SampleSpec
 
 
@@ -25,7 +26,7 @@ def _nominal_factor(sample: SampleSpec, counts: Floats, parameters: Mapping[str,
     """
     values = {name: parameter.value for name, parameter in parameters.items()}
     factor = 1.0 if sample.expected is None else float(sample.expected.evaluate(values) / counts.sum())
-    for scale in sample.factors:
+    for scale in (modifier.expression for modifier in sample.modifiers_of(NormFactor)):
         alone = parameters.get(scale.text.strip())
         if alone is None or alone.fixed:
             factor *= float(scale.evaluate(values))
@@ -49,8 +50,7 @@ def with_mc_statistics(
     """
     scaled = {}
     for sample in channel.samples:
-        scales = [*sample.factors, *([] if sample.expected is None else [sample.expected])]
-        if sample.name in templates and all(scale.names.isdisjoint(tested) for scale in scales):
+        if sample.name in templates and all(scale.names.isdisjoint(tested) for scale in sample.factors):
             counts, variances = templates[sample.name]
             factor = _nominal_factor(sample, counts, parameters)
             scaled[sample.name] = counts * factor, variances * factor**2
@@ -62,6 +62,7 @@ def with_mc_statistics(
         if name is not None
     ]
     samples = (
-        replace(s, bin_factors=(names,)) if factors and s.name in scaled else s for s in channel.samples
+        replace(s, modifiers=(*s.modifiers, BinFactors(names))) if factors and s.name in scaled else s
+        for s in channel.samples
     )
     return replace(channel, samples=tuple(samples)), factors

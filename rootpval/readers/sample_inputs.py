@@ -9,7 +9,7 @@ from rootpval._util.tables import at
 from rootpval.config import Channel, Sample, Systematic
 from rootpval.config.channels import check_names
 from rootpval.errors import InputError
-from rootpval.model.spec import NormSystematic
+from rootpval.model.modifiers import NormSystematic
 from rootpval.rootio.reader import Reader
 from rootpval.rootio.sources import Source, Sources
 

@@ -9,7 +9,8 @@ from rootpval.config import Sample
 from rootpval.errors import InputError
 from rootpval.formula.expression import Expression
 from rootpval.model import shapes
-from rootpval.model.spec import SampleSpec, ShapeSystematic
+from rootpval.model.modifiers import NormFactor, ShapeSystematic
+from rootpval.model.spec import SampleSpec
 from rootpval.readers.channel_inputs import ChannelInputs
 from rootpval.rootio.reader import Spectrum
 
@@ -106,11 +107,6 @@ def make_sample(name: str, shape: shapes.Shape, inputs: ChannelInputs) -> Sample
                 raise InputError("cannot be combined with varied templates in one sample.")
         response = {key: Expression(value) for key, value in sample.response.items()}
         shape = shapes.Response(shape, inputs.window, **response)
-    return SampleSpec(
-        name,
-        shape,
-        expected,
-        factors=() if sample.scale is None else (Expression(sample.scale),),
-        norm_systematics=tuple(own.norm_systematics),
-        shape_systematics=tuple(_shape_systematic(key, name, shape, inputs) for key in own.variations),
-    )
+    factors = [] if sample.scale is None else [NormFactor(Expression(sample.scale))]
+    morphs = [_shape_systematic(key, name, shape, inputs) for key in own.variations]
+    return SampleSpec(name, shape, expected, (*factors, *own.norm_systematics, *morphs))

@@ -12,17 +12,6 @@ from rootpval.errors import InputError, suggestion
 from rootpval.model.spec import ChannelSpec, ModelSpec, ParameterSpec, SampleSpec
 
 
-def names_used(sample: SampleSpec) -> set[str]:
-    """Every parameter that acts on the sample."""
-    return set(sample.shape.parameters).union(
-        () if sample.expected is None else sample.expected.names,
-        *(factor.names for factor in sample.factors),
-        (systematic.parameter for systematic in sample.norm_systematics),
-        (systematic.parameter for systematic in sample.shape_systematics),
-        (name for names in sample.bin_factors for name in names if name is not None),
-    )
-
-
 def check_values(name: str, values: Iterable[float], parameters: Mapping[str, ParameterSpec]) -> None:
     """Refuse an unknown name, and values outside its range."""
     if name not in parameters:
@@ -33,12 +22,12 @@ def check_values(name: str, values: Iterable[float], parameters: Mapping[str, Pa
 
 def check_sample(sample: SampleSpec, values: Mapping[str, float]) -> None:
     """Refuse unknown names, and factors that are not finite at the parameters' `values`."""
-    for name in sorted(names_used(sample) - values.keys()):
+    for name in sorted(sample.parameters - values.keys()):
         if name == "x":
             raise InputError("uses the observable `x` where only parameters are allowed.")
         raise InputError(f"{name!r} is not among the parameters. {suggestion(name, values)}")
-    for expression in (sample.expected, *sample.factors):
-        if expression is not None and not math.isfinite(result := expression.evaluate(values)):
+    for expression in sample.factors:
+        if not math.isfinite(result := expression.evaluate(values)):
             raise InputError(f"{expression.text!r} is {result} at the parameters' values.")
 
 
@@ -51,11 +40,8 @@ def _check_size(channel: ChannelSpec, values: Mapping[str, float]) -> None:
     point, total = {name: np.array([[value]]) for name, value in values.items()}, 0.0
     for sample in channel.samples:
         with np.errstate(all="ignore"):
-            if sample.expected is None:
-                events = np.sum(sample.shape.integrator(channel.edges, point)(point))
-            else:
-                events = sample.expected.evaluate(point)
-            total += float(np.sum(events * math.prod(factor.evaluate(point) for factor in sample.factors)))
+            own = sample.shape.integrator(channel.edges, point)(point) if sample.expected is None else 1.0
+            total += float(np.sum(own * math.prod(factor.evaluate(point) for factor in sample.factors)))
     if total > MAX_EVENTS_PER_TOY:
         raise InputError(
             f"expects {total:.4g} events, and the limit without bins is {MAX_EVENTS_PER_TOY}. "

@@ -12,6 +12,7 @@ from rootpval.cli.inspection import inspect_file
 from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
 from rootpval.model.model import Model
+from rootpval.model.modifiers import NormFactor, ShapeSystematic
 from rootpval.readers.build import build
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -30,7 +31,10 @@ def started(path, folder):
 def outline(setup):
     """By sample: whether it is the signal, and its systematics."""
     return {
-        sample.name: (bool(sample.factors), [s.parameter for s in sample.shape_systematics])
+        sample.name: (
+            bool(sample.modifiers_of(NormFactor)),
+            [s.parameter for s in sample.modifiers_of(ShapeSystematic)],
+        )
         for sample in setup.spec.channels[0].samples
     }
 

@@ -16,12 +16,12 @@ from scipy import stats
 from rootpval.config import Description
 from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
+from rootpval.model.modifiers import BinFactors, NormSystematic, ShapeSystematic
 from rootpval.model.spec import (
     Gamma,
     LogNormal,
     McStatistics,
     Normal,
-    NormSystematic,
     ParameterSpec,
     ScipyConstraint,
     Uniform,
@@ -155,7 +155,7 @@ def test_constraints():
         ParameterSpec("new", 0, constraint=Normal(0, 1)),
     )
     assert setup.spec.covariances[0].names == ("joint",)
-    assert samples_of(setup)["s"].norm_systematics[0] == NormSystematic("new", 1.25, 0.8)
+    assert samples_of(setup)["s"].modifiers[0] == NormSystematic("new", 1.25, 0.8)
 
 
 def test_one_sided_variations_are_mirrored():
@@ -163,14 +163,14 @@ def test_one_sided_variations_are_mirrored():
     sample = samples_of(
         built({"samples": {"b": {"template": {"counts": [3, 4]}, "systematics": {"s": effects}}}})
     )["b"]
-    assert sample.norm_systematics == (NormSystematic("s", 2, 0.5),)
-    assert sample.shape_systematics[0].up.counts.tolist() == [4, 7]
+    assert sample.modifiers_of(NormSystematic) == [NormSystematic("s", 2, 0.5)]
+    assert sample.modifiers_of(ShapeSystematic)[0].up.counts.tolist() == [4, 7]
 
 
 def test_empty_templates_are_kept_with_a_warning(caplog):
     empty = {"counts": [0, 0]}
     setup = built({"samples": {"a": {"template": empty}, "b": TWO | {"systematics": {"s": {"up": empty}}}}})
-    assert samples_of(setup)["b"].shape_systematics[0].up.counts.tolist() == [0, 0]
+    assert samples_of(setup)["b"].modifiers_of(ShapeSystematic)[0].up.counts.tolist() == [0, 0]
     assert len(caplog.records) == 2
 
 
@@ -195,7 +195,9 @@ def test_mc_statistics():
     tables = {"parameters": MU | {"k": {"value": 3}}, "test": {"null": {"mu": 0}}}
     setup = built({"samples": samples}, **tables)
     names = ("staterror_c[0]", "staterror_c[1]", None, None)
-    assert [s.bin_factors for s in samples_of(setup).values()] == [(names,)] * 3 + [()] * 2
+    assert [s.modifiers_of(BinFactors) for s in samples_of(setup).values()] == [[BinFactors(names)]] * 3 + [
+        []
+    ] * 2
     first, second = setup.spec.parameters[2:]
     assert isinstance(first.constraint, McStatistics)
     assert first.constraint.sigma == pytest.approx(math.sqrt(4 + 5 + 1) / 7)
@@ -205,7 +207,7 @@ def test_mc_statistics():
 
 def variations_of(setup):
     return {
-        name: {s.parameter: (s.up.counts[0], s.down.counts[0]) for s in sample.shape_systematics}
+        name: {s.parameter: (s.up.counts[0], s.down.counts[0]) for s in sample.modifiers_of(ShapeSystematic)}
         for name, sample in samples_of(setup).items()
     }
 
@@ -261,7 +263,7 @@ def test_sliced_mc_with_variations_of_the_weight(tmp_path):
     setup = built(channel({"weight": "1.5 * w"}), tmp_path)
     sample = samples_of(setup)["dy"]
     assert sample.shape.counts.tolist() == [60, 20]
-    assert sample.shape_systematics[0].up.counts.tolist() == [90, 30]
+    assert sample.modifiers_of(ShapeSystematic)[0].up.counts.tolist() == [90, 30]
     assert {path.name for path in setup.paths} == set(setup.fingerprints) == {"low.root", "high.root"}
     with pytest.raises(InputError, match="give a list of as many"):
         built(channel({"file": "low.root"}), tmp_path)
