@@ -189,9 +189,11 @@ class Channel(Table):
     systematics: Systematics = Field(default_factory=dict)
     samples: Annotated[dict[str, Sample], Field(min_length=1)]
 
-    def spaced_edges(self, bins: int) -> Floats:
-        """Edges of that many bins over the range, or 0, 1, 2, ... without one."""
-        low, high = self.range or (0.0, float(bins))
+    def stated_edges(self) -> Floats | None:
+        """Those that `edges` or `bins` give."""
+        if self.bins is None or self.range is None:
+            return None if self.edges is None else np.array(self.edges)
+        (low, high), bins = self.range, self.bins
         edges = (np.geomspace if self.log else np.linspace)(low, high, bins + 1, dtype=np.float64)
         if not (np.diff(edges) > 0).all():
             raise InputError(f"the range [{low}, {high}] cannot be divided into {bins} bins.")

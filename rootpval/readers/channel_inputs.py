@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -80,10 +81,9 @@ def _has_edges(source: Source) -> bool:
 def _settled(name: str, channel: Channel, reader: Reader) -> ChannelInputs:
     with at("channels", name):
         samples = sample_inputs(name, channel, reader)
-        if channel.edges is not None:
-            return ChannelInputs(name, channel, samples, np.array(channel.edges))
-        if channel.bins is not None:
-            return ChannelInputs(name, channel, samples, channel.spaced_edges(channel.bins))
+        with_edges = partial(ChannelInputs, name, channel, samples)
+        if (edges := channel.stated_edges()) is not None:
+            return with_edges(edges)
     binned = [
         (key, source)
         for key, sources in _bin_givers(channel, samples).items()
@@ -94,17 +94,15 @@ def _settled(name: str, channel: Channel, reader: Reader) -> ChannelInputs:
         key, source = next((pair for pair in binned if _has_edges(pair[1])), binned[0])
         (spectrum,) = reader.read([_request(name, channel, key, (source,))])
         if spectrum.edges is None:
-            return ChannelInputs(
-                name, channel, samples, np.arange(len(spectrum.counts) + 1.0), has_axis=False
-            )
+            return with_edges(np.arange(len(spectrum.counts) + 1.0), has_axis=False)
         if not np.isfinite(spectrum.edges).all():
             raise InputError(f"channels.{name}: an outer bin edge is infinite. Give a finite `range`.")
-        return ChannelInputs(name, channel, samples, spectrum.edges)
+        return with_edges(spectrum.edges)
     if channel.rebin > 1:
         raise InputError(f"channels.{name}: `rebin` needs a histogram whose bins to merge.")
     if channel.range is None:
-        return ChannelInputs(name, channel, samples, np.array([0.0, 1.0]), has_axis=False)
-    return ChannelInputs(name, channel, samples, np.array(channel.range), binned=False)
+        return with_edges(np.array([0.0, 1.0]), has_axis=False)
+    return with_edges(np.array(channel.range), binned=False)
 
 
 def _check(inputs: ChannelInputs, key: Key, request: Request, spectrum: Spectrum) -> None:

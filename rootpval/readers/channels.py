@@ -12,18 +12,8 @@ from rootpval._util.sizes import MAX_EVENTS_PER_TOY
 from rootpval._util.tables import at
 from rootpval.config import Description, Parameter
 from rootpval.errors import InputError
-from rootpval.model.spec import (
-    ChannelSpec,
-    Constraint,
-    Covariance,
-    Gamma,
-    LogNormal,
-    ModelSpec,
-    Normal,
-    ParameterSpec,
-    ScipyConstraint,
-    Uniform,
-)
+from rootpval.model import spec
+from rootpval.model.spec import ChannelSpec, Covariance, ModelSpec, ParameterSpec
 from rootpval.readers.channel_inputs import ChannelInputs, channel_inputs
 from rootpval.readers.fit_to import Target, fitted_values
 from rootpval.readers.mc_statistics import with_mc_statistics
@@ -32,19 +22,17 @@ from rootpval.readers.samples import bare_shape, make_sample
 from rootpval.readers.validation import check_sample
 from rootpval.rootio.reader import Reader
 
-_UNIT_GAUSSIAN = Normal(0.0, 1.0)
 
-
-def _constraint_of(parameter: Parameter) -> Constraint | None:
+def _constraint_of(parameter: Parameter) -> spec.Constraint | None:
     if parameter.normal is not None:
-        return Normal(parameter.start, parameter.normal)
+        return spec.Normal(parameter.start, parameter.normal)
     if parameter.lognormal is not None:
-        return LogNormal(parameter.start, parameter.lognormal)
+        return spec.LogNormal(parameter.start, parameter.lognormal)
     if parameter.gamma is not None:
-        return Gamma(parameter.gamma.count, parameter.gamma.tau)
+        return spec.Gamma(parameter.gamma.count, parameter.gamma.tau)
     if parameter.prior is not None:
-        return ScipyConstraint(parameter.prior)
-    return Uniform() if parameter.uniform else None
+        return spec.ScipyConstraint(parameter.prior)
+    return spec.Uniform() if parameter.uniform else None
 
 
 def model_parameters(declared: Mapping[str, Parameter]) -> dict[str, ParameterSpec]:
@@ -66,7 +54,7 @@ def _parameters(
         for name in (*(systematic.parameter for systematic in sample.norm_systematics), *sample.variations):
             parameter = parameters.get(name, ParameterSpec(name, 0.0))
             if parameter.constraint is None and name not in correlated:
-                parameters[name] = replace(parameter, constraint=_UNIT_GAUSSIAN)
+                parameters[name] = replace(parameter, constraint=spec.Normal(0.0, 1.0))
     return parameters
 
 
@@ -81,9 +69,8 @@ def _channel(
             check_sample(samples[-1], values)
         if (spectrum := inputs.spectra.get(("samples", name, "fit_to"))) is not None:
             targets.append(Target(f"channels.{inputs.name}.samples.{name}.fit_to", shape, spectrum))
-    return ChannelSpec(
-        inputs.name, inputs.edges, inputs.binned, tuple(samples), inputs.channel.events
-    ), targets
+    channel = ChannelSpec(inputs.name, inputs.edges, inputs.binned, tuple(samples), inputs.channel.events)
+    return channel, targets
 
 
 def _observed(inputs: ChannelInputs) -> Floats:
@@ -144,11 +131,7 @@ def read_channels(description: Description, folder: Path) -> Reading:
     channels, bin_factors = [], []
     for inputs, (channel, _) in zip(read, made, strict=True):
         if channel.binned and inputs.channel.mc_stat:
-            nominal = {name: inputs.spectra.get(("samples", name, "template")) for name in inputs.samples}
-            templates = {
-                n: (s.counts, s.variances) for n, s in nominal.items() if s and s.variances is not None
-            }
-            channel, factors = with_mc_statistics(channel, templates, parameters, tested)
+            channel, factors = with_mc_statistics(channel, inputs, parameters, tested)
             bin_factors += factors
         channels.append(channel)
     for factor in bin_factors:
@@ -156,6 +139,6 @@ def read_channels(description: Description, folder: Path) -> Reading:
             raise InputError(f"The name {factor.name!r} is taken by MC statistics. Choose another.")
 
     covariances = (Covariance(c.parameters, np.array(c.covariance)) for c in description.correlations)
-    spec = ModelSpec(tuple(parameters.values()), tuple(channels), tuple(covariances))
+    model = ModelSpec(tuple(parameters.values()), tuple(channels), tuple(covariances))
     warnings = tuple(warning for inputs in read for warning in inputs.warnings)
-    return Reading(spec, data, (), reader.fingerprints, frozenset(reader.paths), warnings)
+    return Reading(model, data, (), reader.fingerprints, frozenset(reader.paths), warnings)

@@ -1,7 +1,7 @@
 """Turns a HistFactory workspace into the parts of a model, with pyhf's names and defaults."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +24,8 @@ from rootpval.model.spec import (
     ParameterSpec,
     SampleSpec,
 )
-from rootpval.readers.histfactory_file import (
-    BinErrors,
-    ChannelEntry,
-    Config,
-    HistoSys,
-    ModifierEntry,
-    NormSys,
-    SampleEntry,
-    Setting,
-    WorkspaceSpec,
-    by_name,
-    read_spec,
-)
+from rootpval.readers import histfactory_file as schema
+from rootpval.readers.histfactory_file import by_name
 from rootpval.readers.mc_statistics import relative_errors
 from rootpval.readers.reading import Reading
 
@@ -64,16 +53,16 @@ class _ParameterSet:
 
 
 def _bin_defaults(
-    modifier: ModifierEntry, sample: SampleEntry, channel: ChannelEntry
+    modifier: schema.ModifierEntry, sample: schema.SampleEntry, channel: schema.ChannelEntry
 ) -> list[dict[str, Any]]:
     """Bins with no content or no error keep a parameter, fixed at 1, so that the indices are pyhf's."""
-    if not isinstance(modifier, BinErrors):
+    if not isinstance(modifier, schema.BinErrors):
         return [{} for _ in sample.data]
     pairs = [
         (np.array(other.data), np.square(twin.data))
         for other in channel.samples
         for twin in other.modifiers
-        if isinstance(twin, BinErrors) and (twin.name, twin.type) == (modifier.name, modifier.type)
+        if isinstance(twin, schema.BinErrors) and (twin.name, twin.type) == (modifier.name, modifier.type)
     ]
     errors = relative_errors(pairs).tolist()
     if modifier.type == "staterror":
@@ -89,10 +78,14 @@ class _ParameterSets:
         self.sets: dict[str, _ParameterSet] = {}
         self._first_bins: dict[tuple[str, str], int] = {}
 
-    def claim(self, modifier: ModifierEntry, sample: SampleEntry, channel: ChannelEntry) -> list[str]:
+    def claim(
+        self, modifier: schema.ModifierEntry, sample: schema.SampleEntry, channel: schema.ChannelEntry
+    ) -> list[str]:
         """The names of the parameters through which the modifier acts on this sample."""
         name, bins = modifier.name, len(sample.data)
-        kind = "normsys or histosys" if isinstance(modifier, NormSys | HistoSys) else modifier.type
+        kind = (
+            "normsys or histosys" if isinstance(modifier, schema.NormSys | schema.HistoSys) else modifier.type
+        )
         found = self.sets.setdefault(name, _ParameterSet(kind, []))
         if found.kind != kind:
             raise InputError(f"{name!r} is both a {found.kind} and a {kind}, which cannot share a parameter.")
@@ -113,7 +106,7 @@ class _ParameterSets:
         return found.names(name)[self._first_bins[place] :][:bins]
 
 
-def _check_sample(sample: SampleEntry, bins: int) -> None:
+def _check_sample(sample: schema.SampleEntry, bins: int) -> None:
     if len(sample.data) != bins:
         raise InputError(f"has {len(sample.data)} bins, but {bins} are observed.")
     seen = set()
@@ -122,19 +115,19 @@ def _check_sample(sample: SampleEntry, bins: int) -> None:
         if label in seen:
             raise InputError(f"has {label} twice.")
         seen.add(label)
-        if isinstance(modifier, NormSys) and (least := min(modifier.data.hi, modifier.data.lo)) <= 0:
+        if isinstance(modifier, schema.NormSys) and (least := min(modifier.data.hi, modifier.data.lo)) <= 0:
             raise InputError(f"{label} needs positive factors, found {least:g}.")
-        lengths = [len(modifier.data)] if isinstance(modifier, BinErrors) else []
-        if isinstance(modifier, HistoSys):
+        lengths = [len(modifier.data)] if isinstance(modifier, schema.BinErrors) else []
+        if isinstance(modifier, schema.HistoSys):
             lengths = [len(modifier.data.hi_data), len(modifier.data.lo_data)]
         if wrong := [length for length in lengths if length != bins]:
             raise InputError(f"{label} has {wrong[0]} bins, but the sample has {bins}.")
 
 
-def _modifier(entry: ModifierEntry, names: list[str], edges: Floats) -> Modifier:
-    if isinstance(entry, NormSys):
+def _modifier(entry: schema.ModifierEntry, names: list[str], edges: Floats) -> Modifier:
+    if isinstance(entry, schema.NormSys):
         return NormSystematic(entry.name, entry.data.hi, entry.data.lo)
-    if isinstance(entry, HistoSys):
+    if isinstance(entry, schema.HistoSys):
         up, down = (Histogram(edges, np.array(x)) for x in (entry.data.hi_data, entry.data.lo_data))
         return ShapeSystematic(entry.name, up, down)
     return (
@@ -142,7 +135,7 @@ def _modifier(entry: ModifierEntry, names: list[str], edges: Floats) -> Modifier
     )
 
 
-def _channel(channel: ChannelEntry, bins: int, sets: _ParameterSets) -> ChannelSpec:
+def _channel(channel: schema.ChannelEntry, bins: int, sets: _ParameterSets) -> ChannelSpec:
     for name, sample in by_name(channel.samples, "samples").items():
         with at("samples", name):
             _check_sample(sample, bins)
@@ -164,7 +157,9 @@ def _constraint(kind: str, member: dict[str, Any]) -> Constraint | None:
     return gaussian(member["auxdata"], member.get("sigmas", 1.0))
 
 
-def _parameters(name: str, found: _ParameterSet, setting: Setting, is_interest: bool) -> list[ParameterSpec]:
+def _parameters(
+    name: str, found: _ParameterSet, setting: schema.Setting, is_interest: bool
+) -> list[ParameterSpec]:
     stated = setting.model_dump(exclude={"name"}, exclude_none=True)
     size = len(found.members)
     if "fixed" in stated:
@@ -182,14 +177,12 @@ def _parameters(name: str, found: _ParameterSet, setting: Setting, is_interest: 
         if missing := [key for key, value in member.items() if value is None]:
             raise InputError(f"the measurement should state `{missing[0]}`.")
         value, (low, high) = member["inits"], member["bounds"]
-        if not low <= value <= high:
-            raise InputError(f"the start {value:g} is outside the bounds [{low:g}, {high:g}].")
-        parameter = ParameterSpec(full_name, value, low, high, member.get("fixed", False) or low == high)
-        parameters.append(replace(parameter, constraint=_constraint(found.kind, member)))
+        fixed = member.get("fixed", False) or low == high
+        parameters.append(ParameterSpec(full_name, value, low, high, fixed, _constraint(found.kind, member)))
     return parameters
 
 
-def _config(document: WorkspaceSpec, name: str | None) -> Config:
+def _config(document: schema.WorkspaceSpec, name: str | None) -> schema.Config:
     measurements = by_name(document.measurements, "measurements")
     if name is not None and name not in measurements:
         raise InputError(f"no measurement is named {name!r}. {suggestion(name, measurements)}")
@@ -197,7 +190,10 @@ def _config(document: WorkspaceSpec, name: str | None) -> Config:
 
 
 def _translate(
-    document: WorkspaceSpec, measurement: str | None, fingerprints: dict[str, str], paths: frozenset[Path]
+    document: schema.WorkspaceSpec,
+    measurement: str | None,
+    fingerprints: dict[str, str],
+    paths: frozenset[Path],
 ) -> Reading:
     config = _config(document, measurement)
     observations = by_name(document.observations, "observations")
@@ -215,7 +211,9 @@ def _translate(
     parameters = []
     for name, found in sets.sets.items():
         with at("parameters", name):
-            parameters += _parameters(name, found, settings.get(name, Setting(name=name)), name == config.poi)
+            parameters += _parameters(
+                name, found, settings.get(name, schema.Setting(name=name)), name == config.poi
+            )
     interest = sets.sets[config.poi].names(config.poi) if config.poi in sets.sets else [config.poi]
     if len(interest) > 1:
         raise InputError(
@@ -227,7 +225,7 @@ def _translate(
 
 def read_histfactory(workspace: Workspace, folder: Path) -> Reading:
     """The model and data of a workspace, whose files are relative to `folder`."""
-    document, fingerprints = read_spec(workspace, folder)
+    document, fingerprints = schema.read_spec(workspace, folder)
     paths = frozenset((folder / name).resolve() for name in fingerprints)
     try:
         return _translate(document, workspace.measurement, fingerprints, paths)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat
 
 from rootpval.config import Workspace, validated
 from rootpval.config.analysis_file import read_text
@@ -14,8 +14,7 @@ from rootpval.errors import InputError, suggestion
 
 Item = TypeVar("Item")
 Some = Annotated[list[Item], Field(min_length=1)]
-NonNegative = Annotated[float, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
+Bound = Annotated[float, Field(allow_inf_nan=True)]
 
 
 class _Node(BaseModel):
@@ -48,7 +47,7 @@ class HistoSys(_Named):
 
 class BinErrors(_Named):
     type: Literal["staterror", "shapesys"]
-    data: list[NonNegative]
+    data: list[NonNegativeFloat]
 
 
 class Factor(_Named):
@@ -70,14 +69,11 @@ class ChannelEntry(_Named):
 
 class Setting(_Named):
     inits: list[float] | None = None
-    bounds: (
-        list[Annotated[list[Annotated[float, Field(allow_inf_nan=True)]], Field(min_length=2, max_length=2)]]
-        | None
-    ) = None
+    bounds: list[Annotated[list[Bound], Field(min_length=2, max_length=2)]] | None = None
     fixed: bool | None = None
     auxdata: list[float] | None = None
-    sigmas: list[Positive] | None = None
-    factors: list[Positive] | None = None
+    sigmas: list[PositiveFloat] | None = None
+    factors: list[PositiveFloat] | None = None
 
 
 class Config(_Node):
@@ -90,7 +86,7 @@ class _Measurement(_Named):
 
 
 class _Observation(_Named):
-    data: list[NonNegative]
+    data: list[NonNegativeFloat]
 
 
 class WorkspaceSpec(_Node):

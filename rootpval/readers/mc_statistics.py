@@ -9,6 +9,7 @@ import numpy as np
 from rootpval._util.arrays import Floats
 from rootpval.model.modifiers import BinFactors, NormFactor
 from rootpval.model.spec import ChannelSpec, McStatistics, ParameterSpec, SampleSpec
+from rootpval.readers.channel_inputs import ChannelInputs
 
 
 def relative_errors(templates: Sequence[tuple[Floats, Floats]]) -> Floats:
@@ -35,25 +36,21 @@ def _nominal_factor(sample: SampleSpec, counts: Floats, parameters: Mapping[str,
 
 def with_mc_statistics(
     channel: ChannelSpec,
-    templates: Mapping[str, tuple[Floats, Floats]],
+    inputs: ChannelInputs,
     parameters: Mapping[str, ParameterSpec],
     tested: Collection[str],
 ) -> tuple[ChannelSpec, list[ParameterSpec]]:
     """The channel with one factor per bin on the samples that share it, and those factors.
 
-    Parameters
-    ----------
-    templates
-        Counts and variances, for the samples that have variances.
-    tested
-        Samples that are scaled by one of these parameters are left out.
+    They are the samples whose template has variances, and which no `tested` parameter scales.
     """
     scaled = {}
     for sample in channel.samples:
-        if sample.name in templates and all(scale.names.isdisjoint(tested) for scale in sample.factors):
-            counts, variances = templates[sample.name]
-            factor = _nominal_factor(sample, counts, parameters)
-            scaled[sample.name] = counts * factor, variances * factor**2
+        template = inputs.spectra.get(("samples", sample.name, "template"))
+        is_signal = any(factor.names.intersection(tested) for factor in sample.factors)
+        if template is not None and template.variances is not None and not is_signal:
+            factor = _nominal_factor(sample, template.counts, parameters)
+            scaled[sample.name] = template.counts * factor, template.variances * factor**2
     errors = relative_errors(list(scaled.values())).tolist() if scaled else []
     names = tuple(f"staterror_{channel.name}[{i}]" if error else None for i, error in enumerate(errors))
     factors = [

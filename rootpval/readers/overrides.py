@@ -7,7 +7,7 @@ from typing import Any
 
 from rootpval._util.tables import at, refuse_unknown, validated
 from rootpval.config import Description, Parameter
-from rootpval.config.parameters import CHANGEABLE_KEYS, check_range
+from rootpval.config.parameters import CHANGEABLE_KEYS
 from rootpval.errors import InputError, suggestion
 from rootpval.model.spec import ModelSpec
 
@@ -57,6 +57,4 @@ def overridden(spec: ModelSpec, *layers: Changes) -> tuple[ModelSpec, Changes]:
         low, high = change.get("range", (old.low, old.high))
         value, fixed = change.get("value", old.value), change.get("fixed", old.fixed) or low == high
         parameters[name] = replace(old, value=value, low=low, high=high, fixed=fixed)
-        with at("parameters", name):
-            check_range(value, low, high)
     return replace(spec, parameters=tuple(parameters.values())), applied

@@ -52,6 +52,9 @@ def _check_size(channel: ChannelSpec, values: Mapping[str, float]) -> None:
 def check_model(spec: ModelSpec) -> None:
     """Refuse a model that cannot be evaluated, held in memory or written."""
     values = {parameter.name: parameter.value for parameter in spec.parameters}
+    for parameter in spec.parameters:
+        with at("parameters", parameter.name):
+            check_range(parameter.value, parameter.low, parameter.high)
     for channel in spec.channels:
         if not channel.name or not channel.name.isprintable() or set(channel.name) & set("/;:"):
             raise InputError(f"channels: {channel.name!r} cannot name a directory of a ROOT file.")

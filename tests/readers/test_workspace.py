@@ -293,7 +293,7 @@ SETTINGS = "/measurements/0/config/parameters"
         ("/observations/0/data", [1, 2], "has 3 bins, but 2 are observed"),
         ("/observations/0/data/0", -1, "observations[0].data[0]"),
         (f"{SETTINGS}/0", {"name": "lumi"}, "parameters.lumi: the measurement should state"),
-        (f"{SETTINGS}/1/inits", [9], "the start 9 is outside the bounds"),
+        (f"{SETTINGS}/1/inits", [9], "parameters.k top: the value 9 is outside the range"),
         (f"{SETTINGS}/1/inits", [1, 1], "`inits` has 2 entries, but needs 1"),
         (f"{SETTINGS}/2", {"name": "jes", "sigmas": [2]}, "takes no `sigmas`"),
         (f"{SETTINGS}/2", {"name": "mu", "bounds": [[0.5, 2]]}, "null.mu: the value 0 is outside the range"),
