@@ -69,8 +69,7 @@ class Draw:
         """The table of a positive factor whose nominal value is 1, and its quantiles at `scores`."""
         width, kind = self.scale(0.03, 0.7), self.choice(*kinds)
         low, high = max(0, 1 - width * self.uniform(0.5, 3)), 1 + width * self.uniform(0.5, 5)
-        if kind in ("lognormal", "wide"):
-            width = self.scale(0.4, 0.9) if kind == "wide" else width
+        if kind == "lognormal":
             table, prior = {"lognormal": math.exp(width)}, stats.lognorm(width)
         elif kind == "gamma":
             count = max(1, round(width**-2))

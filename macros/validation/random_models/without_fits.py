@@ -164,9 +164,10 @@ def chi_square_with_priors(draw: Draw) -> Model:
     return draw.at_threshold(tables_of(channels, statistic="chi_square"), sum_of(terms, draw.p))
 
 
-def _largest_over_bins(draw: Draw, b, fakes, kinds=PRIORS, side: str = "excess", own: bool = False) -> Model:
+def _largest_over_bins(
+    draw: Draw, b, fakes, prior, factors, side: str = "excess", own: bool = False
+) -> Model:
     """Windows of one bin, or the user's largest pull, with one prior on the fakes."""
-    prior, factors = draw.prior(kinds)
     matter = np.abs(PRIOR_SCORES) < -special.ndtri(1e-5 * draw.p)
     bins = []
     for known, extra in zip(b, fakes, strict=True):
@@ -184,15 +185,18 @@ def wide_prior(draw: Draw) -> Model:
     b = draw.falling(draw.integer(2, 8), (100, 1000), (5, 100))
     fakes = np.zeros(len(b))
     where = draw.rng.integers(len(b))
-    fakes[where] = math.sqrt(b[where]) * draw.scale(0.01, 0.5)
-    return _largest_over_bins(draw, b, fakes, ("wide",), own=draw.choice(False, True))
+    kappa, z = math.exp(draw.scale(0.4, 1.1)), -special.ndtri(draw.p)
+    # At z standard deviations, the fakes are about as many as the counts' own fluctuation.
+    fakes[where] = z * math.sqrt(b[where]) / kappa**z * draw.scale(0.5, 3)
+    prior = {"value": 1, "lognormal": kappa}
+    return _largest_over_bins(draw, b, fakes, prior, kappa**PRIOR_SCORES, own=draw.choice(False, True))
 
 
 def common_prior(draw: Draw) -> Model:
     """Single-bin bumps to either side, with a prior that moves all bins together."""
     side = draw.choice("excess", "deficit", "both")
     b = draw.falling(draw.integer(2, 12), (80, 500), (1e-7, 30))
-    return _largest_over_bins(draw, b, b * draw.scale(0.03, 1), side=side)
+    return _largest_over_bins(draw, b, b * draw.scale(0.03, 1), *draw.prior(), side=side)
 
 
 def bump_of_two_bins(draw: Draw) -> Model:
