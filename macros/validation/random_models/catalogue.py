@@ -23,13 +23,13 @@ def generate(family: str, seed: int, wider: bool = False, p: float | None = None
     wider
         Draw from wider ranges of the yields, widths and sizes.
     p
-        The p to aim at. By default it is drawn, evenly in the significance.
+        The p to aim at, as far as the model's tail goes. By default it is drawn, evenly in the significance.
     """
     rng = np.random.default_rng([zlib.crc32(family.encode()), seed, wider])
     for _ in range(1000):
         z = rng.uniform(math.sqrt(-math.log(LARGEST_P)), math.sqrt(-math.log(SMALLEST_P)))
         try:
-            return FAMILIES[family](Draw(rng, p or math.exp(-z * z), wider))
+            return FAMILIES[family](Draw(rng, p or math.exp(-z * z), wider, p is not None))
         except Unsuitable:
             continue
     raise ValueError(f"{family} has no model with an accurate truth at p = {p}.")

@@ -36,6 +36,7 @@ class Draw:
     rng: np.random.Generator
     p: float
     wider: bool
+    p_is_given: bool
 
     def choice(self, *options):
         return options[self.rng.integers(len(options))]
@@ -57,7 +58,9 @@ class Draw:
         """Squeeze the range of p, for a model whose tail ends there."""
         if smallest >= LARGEST_P:
             raise Unsuitable
-        if smallest > SMALLEST_P and self.p < LARGEST_P:
+        if self.p_is_given:
+            self.p = max(self.p, smallest)
+        elif smallest > SMALLEST_P:
             depth = math.log(self.p / LARGEST_P) / math.log(SMALLEST_P / LARGEST_P)
             self.p = LARGEST_P * (smallest / LARGEST_P) ** depth
 

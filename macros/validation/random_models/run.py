@@ -12,7 +12,8 @@ To repeat one model, give --family NAME --first SEED --models 1. Or, with this f
     model = generate("wide_prior", 7)
     print(model.tables, model.p, model.error, model.analysis().run(seed=7, precision=0.1))
 
-To check the truths themselves, give --p 0.01 --method plain. It needs Linux or macOS.
+To check the truths themselves, give --p 0.01 --method plain.
+The limits on a model's time and memory need a POSIX system.
 """
 
 import argparse
