@@ -3,17 +3,20 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from rootpval.config import Description, Test, validated
 from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
-from rootpval.inference.problem import Problem, Question
-from rootpval.inference.run import run_test
+from rootpval.inference.calculator import ToyCalculator
+from rootpval.inference.fitted_model import Question
+from rootpval.inference.run import run
 from rootpval.readers.build import build
+from rootpval.readers.overrides import Changes
 from rootpval.results.run import Result
-from rootpval.session import A, Keywords, PathLike, Session, answer, options_of
+from rootpval.session import PathLike, R, Session
 from rootpval.statistics.registry import Choice
 from rootpval.statistics.user import load_function
 
@@ -32,15 +35,17 @@ class Analysis:
     ----------
     folder
         Where relative paths start.
+    changes
+        By name or glob, a dict of a parameter's `value`, `range` or `fixed`, in place of what the tables say.
     **keys
         The tables of an analysis file: `parameters`, `channels`, `test` and so on, as dicts or as the
         classes of the same names.
     """
 
-    def __init__(self, *, folder: PathLike = ".", **keys: Any) -> None:
+    def __init__(self, *, folder: PathLike = ".", changes: Changes | None = None, **keys: Any) -> None:
         self.description = description = validated(Description, keys)
-        setup, test = build(description, Path(folder)), description.test
-        self._refusal, self._record = setup.refusal, setup.record
+        setup, test = build(description, Path(folder), changes), description.test
+        self._refusal, self._record, self._warnings = setup.refusal, setup.record, setup.warnings
         self._record["test"] = self._record.get("test", {}) | {"null": setup.null}
         self._fingerprints, self._paths = dict(setup.fingerprints), set(setup.paths)
         self._question = Question(
@@ -73,49 +78,37 @@ class Analysis:
         self._paths.add(path)
         return Choice(name, options, function, batch)
 
-    def run(self, **options: Unpack[Keywords]) -> Result:
-        """The distribution of the statistic and, if there is an observed value, its p-value."""
+    def run(self, **options: Any) -> Result:
+        """The distribution of the statistic and, if there is an observed value, its p-value.
 
-        def work(question: Question, session: Session) -> Result:
-            findings = run_test(Problem(question), session.options, session.runner)
-            return Result(replace(findings, summary=replace(findings.summary, **session.stamp)))
+        The options are the keys of `Toys`, and `observed`, `executor`, `output`, `checkpoint` and `progress`.
+        """
+        return self._answer("run", run, options)
 
-        return self._answer("run", work, options)
-
-    def limit(self, **options: Unpack[Keywords]) -> "Limit":
+    def limit(self, **options: Any) -> "Limit":
         """The CLs upper limit on the null's parameter, observed and expected."""
-        from rootpval.inference.limits.limit import find_limit
-        from rootpval.results.limit import Limit
+        from rootpval.inference.limit import limit
 
-        return self._answer("limit", lambda q, s: Limit(find_limit(q, s.options, s.runner, s.stamp)), options)
+        return self._answer("limit", limit, options)
 
-    def scan(self, **options: Unpack[Keywords]) -> "Scan":
+    def scan(self, **options: Any) -> "Scan":
         """One test per point of `[scan]`, and the global p-value of the most significant one."""
-        from rootpval.inference.scans.scan import run_scan
-        from rootpval.results.scan import Scan
+        from rootpval.inference.scan import scan
 
-        axes = self.description.axes
-        return self._answer(
-            "scan", lambda q, s: Scan(run_scan(q, axes, s.options, s.runner, s.stamp)), options
-        )
+        return self._answer("scan", partial(scan, axes=self.description.axes), options)
 
-    def sensitivity(self, **options: Unpack[Keywords]) -> "Sensitivity":
+    def sensitivity(self, **options: Any) -> "Sensitivity":
         """The values of the statistic that are 3 and 5 sigma, and the significance to expect."""
-        from rootpval.inference.limits.sensitivity import find_sensitivity
-        from rootpval.results.sensitivity import Sensitivity
+        from rootpval.inference.sensitivity import sensitivity
 
-        def work(question: Question, session: Session) -> Sensitivity:
-            return Sensitivity(find_sensitivity(question, session.options, session.runner, session.stamp))
-
-        return self._answer("sensitivity", work, options)
+        return self._answer("sensitivity", sensitivity, options)
 
     def check(self) -> "Check":
         """All that needs no toys: events per sample, the fit to the data, and the asymptotic result."""
         from rootpval.inference.check import check
-        from rootpval.results.check import Check
 
-        options = options_of(self.description.toys)
-        return Check(check(self._question, self.description.title, self._refusal, options))
+        found = check(self._question, self.description.title, self._refusal, self.description.toys)
+        return replace(found, warnings=[*self._warnings, *found.warnings])
 
     def cost(self) -> "Cost":
         """-ln L of the data as a cost function of iminuit, for MINOS, contours and the like."""
@@ -123,22 +116,24 @@ class Analysis:
 
         return Cost(self._question)
 
-    def _answer(self, command: str, work: Callable[[Question, Session], A], keywords: Keywords) -> A:
+    def _answer(
+        self, kind: str, ask: Callable[[Question, ToyCalculator], R], keywords: Mapping[str, Any]
+    ) -> R:
         if self._refusal is not None:
             raise InputError(self._refusal)
 
-        def with_question(session: Session) -> A:
-            observed = self._question.observed if session.observed is None else session.observed
-            return work(replace(self._question, observed=observed), session)
+        def work(observed: float | None, calculator: ToyCalculator) -> R:
+            return ask(replace(self._question, observed=observed), calculator)
 
         stamp = {"title": self.description.title, "analysis": self._record, "inputs": self._fingerprints}
-        return answer(command, with_question, keywords, stamp, self.description.toys, self._paths)
+        session = Session(stamp, self.description.toys, self._question.observed, self._paths, self._warnings)
+        return session.answer(kind, work, keywords)
 
 
-def load(path: PathLike) -> Analysis:
-    """The analysis in a TOML file, with its inputs read."""
-    description = read_description(Path(path))
-    tables = {key: getattr(description, key) for key in description.model_fields_set}
-    analysis = Analysis(folder=Path(path).parent, **tables)
+def load(path: PathLike, /, *, changes: Changes | None = None, **tables: Any) -> Analysis:
+    """The analysis in a TOML file or a workspace, with `tables` laid over it and its inputs read."""
+    description = read_description(Path(path), **tables)
+    stated = {key: getattr(description, key) for key in description.model_fields_set}
+    analysis = Analysis(folder=Path(path).parent, changes=changes, **stated)
     analysis._paths.add(Path(path).resolve())
     return analysis

@@ -4,7 +4,7 @@ import math
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self, Unpack
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -13,14 +13,16 @@ from rootpval._util.tables import BadKeyError, Count, NonNegative, Number, Table
 from rootpval.config import Parameter, Toys, validated
 from rootpval.config.record import as_plain_data
 from rootpval.errors import InputError
-from rootpval.inference.simulated.run import SimulatedTest, run_simulated
-from rootpval.io.destination import check_output
+from rootpval.inference.calculator import ToyCalculator
+from rootpval.inference.run import finish, measure_cls, measure_distribution, with_bins
 from rootpval.model.spec import ModelSpec
 from rootpval.readers.build import check_hypothesis
 from rootpval.readers.channels import model_parameters
 from rootpval.results.run import Result
-from rootpval.session import Keywords, Session, answer
-from rootpval.toys.simulated import Experiment, Functions
+from rootpval.rootio.destination import check_output
+from rootpval.session import Session
+from rootpval.toys.target import Target
+from rootpval.toys.user_ensemble import Functions, OfBatches, UserEnsemble
 
 _TRIAL_TOYS = 16
 
@@ -104,30 +106,22 @@ class Simulation:
         self._functions = Functions(
             generate, statistic, log_density, settings.batch, tuple(settings.parameters)
         )
-        self._test = SimulatedTest(
-            null=self._experiment("null", settings.null),
-            alternative=self._experiment("alternative", other) if (other := settings.alternative) else None,
-            observed=settings.observed if data is None else self._value_of(data),
-            tolerance=settings.tolerance,
-            name=getattr(statistic, "__name__", type(statistic).__name__),
-        )
+        self._null = self._ensemble("null", settings.null)
+        self._alternative = self._ensemble("alternative", other) if (other := settings.alternative) else None
+        self._observed = settings.observed if data is None else self._value_of(data)
         # Before any toy, since the functions may fill caches.
         self._record = {key: value for key, value in as_plain_data(settings).items() if key != "observed"}
 
-    def _experiment(self, key: str, hypothesis: Mapping[str, float]) -> Experiment:
+    def _ensemble(self, key: str, hypothesis: Mapping[str, float]) -> UserEnsemble:
         settings = self._settings
         parameters = model_parameters(settings.parameters)
         check_hypothesis(hypothesis, parameters, key)
         theta = np.array([hypothesis.get(name, p.value) for name, p in parameters.items()], dtype=float)
-        held = {*hypothesis, *(name for name, p in parameters.items() if p.fixed)}
-        return Experiment(
-            self._functions,
+        spec, size = (
             ModelSpec(tuple(parameters.values()), ()),
-            theta,
-            held,
-            1 if settings.tail == "right" else -1,
             settings.batch_size or (1000 if settings.batch else 100),
         )
+        return UserEnsemble(self._functions, spec, theta, hypothesis, size)
 
     def _value_of(self, data: Any) -> float:
         if self._settings.observed is not None:
@@ -140,7 +134,7 @@ class Simulation:
 
     def _first_toys(self) -> list[str]:
         """The statistic on a few fixed toys, which shows settings that are hidden in objects or files."""
-        null, advice = self._test.null, "Take all randomness from `rng`; seed other generators from it."
+        null, advice = self._null, "Take all randomness from `rng`; seed other generators from it."
         points = null.centre.take(np.zeros(min(_TRIAL_TOYS, null.block_size), dtype=np.int64))
         theta = null.priors.drawn(null.theta, points.shifts)
         rng, twin, unused = (np.random.default_rng(0) for _ in range(3))
@@ -149,30 +143,59 @@ class Simulation:
         if pickle.dumps(rng) == pickle.dumps(unused) and (len(np.unique(first)) > 1 or not len(null.priors)):
             raise InputError(f"generate did not use its random numbers. {advice}")
         largest = float(np.abs(first[np.isfinite(first)]).max(initial=0)) or 1.0
-        if not np.allclose(first, again, rtol=0, atol=self._test.tolerance + 1e-6 * largest, equal_nan=True):
+        if not np.allclose(
+            first, again, rtol=0, atol=self._settings.tolerance + 1e-6 * largest, equal_nan=True
+        ):
             raise InputError(
                 f"The same random numbers gave different values of the statistic. {advice} "
                 "If your fits are this noisy, set `tolerance`."
             )
         # Few digits, because machines round differently.
-        digits = -math.floor(math.log10(max(largest / 100, 100 * self._test.tolerance)))
+        digits = -math.floor(math.log10(max(largest / 100, 100 * self._settings.tolerance)))
         return [f"{value:z.6g}" for value in first.round(digits)]
 
-    def run(self, **options: Unpack[Keywords]) -> Result:
+    def run(self, **options: Any) -> Result:
         """The distribution of the statistic and, if there is an observed value, its p-value.
 
         The options are those of `Analysis.run`.
         """
-
-        def work(session: Session) -> Result:
-            test = self._test if session.observed is None else replace(self._test, observed=session.observed)
-            findings = run_simulated(test, session.options, session.runner)
-            return Result(replace(findings, summary=replace(findings.summary, **session.stamp)))
-
         if (output := options.get("output")) is not None:
             check_output(output)
         record = self._record | {"first_toys": self._first_toys()}
-        if options.get("observed") is None:
-            options["observed"] = self._test.observed  # A checkpoint is for one observed value.
         stamp = {"title": self._settings.title, "analysis": {"simulation": record}, "inputs": {}}
-        return answer("run", work, options, stamp, Toys())
+        return Session(stamp, Toys(), self._observed).answer("run", self._run, options)
+
+    def _run(self, observed: float | None, calculator: ToyCalculator) -> Result:
+        settings, other = self._settings, self._alternative
+        self._refuse_foreign(calculator.options, observed)
+        sign, statistic = (
+            1 if settings.tail == "right" else -1,
+            OfBatches(self._functions, settings.tolerance),
+        )
+        target = with_bins(
+            Target(self._null, statistic, sign, None if observed is None else sign * observed),
+            other,
+            calculator,
+        )
+        null = calculator.measure(target)
+        alternative = measure_distribution(replace(target, ensemble=other), calculator) if other else None
+        return finish(
+            target,
+            {"null": null, **measure_cls(target, null, other, alternative, calculator)},
+            calculator,
+            channels={},
+            columns={},
+            statistic=getattr(settings.statistic, "__name__", type(settings.statistic).__name__),
+            ensemble="prior" if len(self._null.priors) else "fixed",
+        )
+
+    def _refuse_foreign(self, options: Toys, observed: float | None) -> None:
+        for name in ("proposal", "fitter", "toys_per_draw"):
+            if getattr(options, name) != Toys.model_fields[name].default:
+                raise InputError(f"The option {name} does not apply to a Simulation.")
+        if options.method == "splitting":
+            raise InputError("Splitting needs to move a toy in small steps, which a Simulation cannot do.")
+        if options.method == "importance" and (observed is None or self._null.steering is None):
+            raise InputError("Importance sampling needs `log_density`, and `data` or `observed`.")
+        if options.toys == 1:
+            raise InputError("An error needs at least two toys.")

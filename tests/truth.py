@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from rootpval import Analysis
-from rootpval.inference.problem import Problem
+from rootpval.inference.fitted_model import FittedModel
 
 INF = math.inf
 POSITIVE = {"value": 0, "range": [0, INF]}
@@ -21,7 +21,7 @@ def analysis(channel, parameters=None, **test):
 
 
 def problem_of(analysis):
-    return Problem(analysis._question)
+    return FittedModel(analysis._question)
 
 
 def counting(seen=None, **expected):

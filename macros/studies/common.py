@@ -10,15 +10,13 @@ from matplotlib.axes import Axes
 from rootpval import Analysis, Result
 from rootpval._util.arrays import Floats
 from rootpval.config import Description, validated
-from rootpval.inference.options import Options
-from rootpval.inference.problem import Problem, Question
-from rootpval.inference.run import make_trial
+from rootpval.inference.calculator import ToyCalculator
+from rootpval.inference.fitted_model import FittedModel, Question
+from rootpval.inference.options import Toys
 from rootpval.parallel.runner import Runner
-from rootpval.proposals import gradients, ladder
+from rootpval.proposals.tilted import BestFitProposal
 from rootpval.readers.build import build
 from rootpval.toys.ensemble import Ensemble
-from rootpval.toys.importance import Importance
-from rootpval.toys.sampler import draw
 
 Tables = dict[str, Any]
 Rows = list[dict[str, float | str]]
@@ -51,24 +49,28 @@ def with_asimov_data(tables: Tables, q: float) -> Analysis:
     return Analysis(**tables | {"channels": {name: channel}})
 
 
-def make_problem(tables: Tables, observed: float | None = None) -> Problem:
+def make_problem(tables: Tables, observed: float | None = None) -> FittedModel:
     setup = build(validated(Description, tables), Path())
-    return Problem(Question(setup.spec, setup.data, setup.null, observed=observed))
+    return FittedModel(Question(setup.spec, setup.data, setup.null, observed=observed))
 
 
 def weighted_tail(
-    problem: Problem, source: Floats, toys: int, seed: int, null: Floats | None = None
+    problem: FittedModel, source: Floats, toys: int, seed: int, null: Floats | None = None
 ) -> tuple[float, float]:
     """p and its error from toys drawn at the point `source`, and weighted to the point `null`.
 
     This is `proposal="best_fit"` with a free choice of both points, which the public options do not offer.
     """
-    trial, _ = make_trial(problem, Options())
+    options = Toys(toys=toys, method="importance")
+    target = problem.target(options)
     if null is not None:
-        trial = replace(trial, ensemble=Ensemble(problem.cells, null, problem.kind, problem.question.null))
-    mixture = ladder.single(trial.ensemble, gradients.at_points(trial.ensemble, source[None]))
+        target = replace(target, ensemble=Ensemble(problem.cells, null, problem.kind, problem.question.null))
     with Runner(seed) as runner:
-        return draw(Importance(trial, mixture), runner, toys, "weighted toys").probability()
+        return (
+            ToyCalculator(options, runner)
+            .measure(target, proposal=BestFitProposal(source))
+            .tally.probability()
+        )
 
 
 def weighted_sum(result: Result) -> tuple[float, float]:

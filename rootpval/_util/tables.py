@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -119,7 +118,8 @@ class Table(BaseModel):
 
 def _only_numbers(value: object) -> object:
     """Pydantic would read true as 1 and "2" as 2."""
-    if isinstance(value, bool | np.bool_ | str | bytes):
+    # NumPy's bool is known by its name, since `rootpval --help` should not wait for NumPy.
+    if isinstance(value, str | bytes) or type(value).__name__ == "bool":
         raise InputError(f"should be a number, found {reprlib.repr(value)}.")
     return value
 

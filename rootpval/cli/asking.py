@@ -1,7 +1,7 @@
 """Putting a question to an analysis file, with workers, a checkpoint and a progress bar."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
@@ -13,11 +13,31 @@ from rootpval.cli.interruption import Interrupted
 from rootpval.cli.progress import announcing_compilation, progress_bar
 from rootpval.cli.resuming import own_checkpoint
 from rootpval.config.analysis_file import read_description
+from rootpval.errors import InputError
+from rootpval.readers.overrides import Changes
 from rootpval.statistics.registry import BUILT_IN
 
 
+def changes_of(values: Sequence[str] | None, fixed: Sequence[str] | None) -> Changes:
+    """What `--set` and `--fix` ask for, by name or glob."""
+    changes: dict[str, dict[str, Any]] = {}
+    for flag, texts in (("--set", values), ("--fix", fixed)):
+        for text in texts or ():
+            name, _, value = text.rpartition("=") if "=" in text or flag == "--set" else (text, "", None)
+            change = changes.setdefault(name.strip(), {})
+            if flag == "--fix":
+                change["fixed"] = True
+            try:
+                change |= {} if value is None else {"value": float(value)}
+            except ValueError:
+                name = ""
+            if not name:
+                raise InputError(f"{flag} is {text!r}, but must be NAME=VALUE, with a number as the value.")
+    return changes
+
+
 @contextmanager
-def loaded(path: Path) -> Iterator[Analysis]:
+def loaded(path: Path, changes: Changes) -> Iterator[Analysis]:
     """The analysis in a file. Inside the block, what users' code prints goes to standard error."""
     statistic = read_description(path).test.statistic
     name = statistic["name"] if isinstance(statistic, Mapping) else statistic
@@ -26,7 +46,7 @@ def loaded(path: Path) -> Iterator[Analysis]:
         announcing_compilation(),
         _without_numba_extensions() if name in BUILT_IN else nullcontext(),
     ):
-        yield load(path)
+        yield load(path, changes=changes)
 
 
 @contextmanager
@@ -43,20 +63,20 @@ def _without_numba_extensions() -> Iterator[None]:
 def ask(
     question: str,
     path: Path,
+    changes: Changes,
     options: Mapping[str, Any],
     output: str | None,
     checkpoint: Path | None,
-    jobs: int | None,
     scheduler: str | None,
 ) -> Any:
-    """Call the method `question` of an analysis. `options` are the keywords that decide its result."""
-    with loaded(path) as analysis, ExitStack() as stack:
+    """Call the method `question` of an analysis."""
+    with loaded(path, changes) as analysis, ExitStack() as stack:
         executor = None if scheduler is None else stack.enter_context(connected(scheduler))
         if checkpoint is None and output is not None:
             checkpoint = Path(f"{output}.checkpoint").expanduser()
         elif checkpoint is None:
             seeded = options["seed"] is not None or analysis.description.toys.seed is not None
-            command = [question, str(path.resolve()), options]
+            command = [question, str(path.resolve()), changes, {**options, "jobs": None}]
             checkpoint = stack.enter_context(own_checkpoint(command, seeded=seeded))
         progress = stack.enter_context(progress_bar())
         try:
@@ -64,7 +84,6 @@ def ask(
                 **options,
                 output=output,
                 checkpoint=checkpoint,
-                jobs=jobs,
                 executor=executor,
                 progress=progress,
             )

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ import typer
 from rootpval._util.names import printable
 from rootpval.cli.terminal import emit, show
 from rootpval.errors import WriteError
+from rootpval.inference.options import COMPUTING, SAMPLING, Toys
 
 app = typer.Typer(
     help="Toy p-values and distributions of test statistics, from ROOT files.",
@@ -17,14 +19,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-AnalysisFile = Annotated[Path, typer.Argument(metavar="ANALYSIS.toml", help="The analysis file.")]
+AnalysisFile = Annotated[
+    Path, typer.Argument(metavar="ANALYSIS.toml", help="The analysis file, or a workspace.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 # Paths that may be mistaken for URLs stay strings, since Path would drop a slash.
 Output = Annotated[
     str | None, typer.Option("--output", "-o", metavar="RESULT.root", help="Write a ROOT file.")
 ]
 
-_STOPPING, _SAMPLING, _COMPUTING = "When to stop", "Toys", "Computing"
+SetValues = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter's value.")
+]
+FixValues = Annotated[
+    list[str] | None, typer.Option("--fix", metavar="NAME[=VALUE]", help="Hold a parameter constant.")
+]
 
 
 def _option(panel: str, metavar: str | None, text: str, *, hidden: bool = False) -> Any:
@@ -48,71 +57,67 @@ def _program(
     pass
 
 
+def _toy_options(*, excludes: bool) -> list[Parameter]:
+    """The keys of `Toys` that the command line has, as parameters of a command."""
+    parameters = []
+    for name, field in Toys.model_fields.items():
+        if field.description is not None:
+            place: Any = field.json_schema_extra
+            kind: Any = {"FRACTION": float, "N": int, "S": int}.get(place["metavar"], field.annotation)
+            text = field.description + (
+                "" if field.default in (None, "auto") else f" Default: {field.default}."
+            )
+            option = _option(**place, text=text, hidden=name == "confidence_level" and not excludes)
+            parameters.append(
+                Parameter(
+                    name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+                )
+            )
+    return parameters
+
+
 def _add_toy_command(name: str, summary: str, *, excludes: bool = False) -> None:
-    @app.command(name, help=summary)
     def command(
         analysis: AnalysisFile,
         output: Output = None,
         as_json: AsJson = False,
-        precision: Annotated[
-            float | None, _option(_STOPPING, "FRACTION", "The relative error wanted. Default: 0.05.")
-        ] = None,
-        toys: Annotated[int | None, _option(_STOPPING, "N", "Draw this many toys instead.")] = None,
-        max_evaluations: Annotated[
-            int | None, _option(_STOPPING, "N", "Give up the precision after this many evaluations.")
-        ] = None,
-        seed: Annotated[
-            int | None, _option(_SAMPLING, "S", "Default: a fresh one, which is recorded.")
-        ] = None,
-        method: Annotated[
-            Literal["auto", "plain", "importance", "splitting"] | None,
-            _option(_SAMPLING, None, "How to reach the tail."),
-        ] = None,
-        proposal: Annotated[
-            Literal["auto", "best_fit"] | None, _option(_SAMPLING, None, "Where importance toys come from.")
-        ] = None,
-        fitter: Annotated[
-            Literal["auto", "minuit"] | None, _option(_SAMPLING, None, "What fits the toys.")
-        ] = None,
+        values: SetValues = None,
+        fixed: FixValues = None,
         observed: Annotated[
-            float | None, _option(_SAMPLING, "Y", "Take this value of the statistic, not the data's.")
-        ] = None,
-        toys_per_draw: Annotated[
-            int | None, _option(_SAMPLING, "N", "Toys per draw of the nuisance parameters from their priors.")
-        ] = None,
-        confidence_level: Annotated[
-            float | None, _option(_SAMPLING, "FRACTION", "Of exclusions. Default: 0.95.", hidden=not excludes)
-        ] = None,
-        jobs: Annotated[
-            int | None, _option(_COMPUTING, "N", "Processes on this machine. Default: 1.")
+            float | None, _option(SAMPLING, "Y", "Take this value of the statistic, not the data's.")
         ] = None,
         scheduler: Annotated[
-            str | None, _option(_COMPUTING, "ADDRESS", "Run on the workers of this Dask scheduler.")
+            str | None, _option(COMPUTING, "ADDRESS", "Run on the workers of this Dask scheduler.")
         ] = None,
         checkpoint: Annotated[
-            Path | None, _option(_COMPUTING, "FOLDER", "Default: beside the output, or in this folder.")
+            Path | None, _option(COMPUTING, "FOLDER", "Default: beside the output, or in this folder.")
         ] = None,
+        **options: Any,
     ) -> None:
-        from rootpval.cli.asking import ask
+        from rootpval.cli.asking import ask, changes_of
 
-        options = {
-            "precision": precision,
-            "toys": toys,
-            "max_evaluations": max_evaluations,
-            "seed": seed,
-            "method": method,
-            "proposal": proposal,
-            "fitter": fitter,
-            "observed": observed,
-            "toys_per_draw": toys_per_draw,
-            "confidence_level": confidence_level,
-        }
         try:
-            result = ask(name, analysis, options, output, checkpoint, jobs, scheduler)
+            result = ask(
+                name,
+                analysis,
+                changes_of(values, fixed),
+                options | {"observed": observed},
+                output,
+                checkpoint,
+                scheduler,
+            )
         except WriteError as error:
             show(error.result, as_json)
             raise
         show(result, as_json)
+
+    *own, _ = signature(command).parameters.values()
+    options = _toy_options(excludes=excludes)
+    vars(command)["__signature__"] = Signature(
+        [own[0], *options, *(p.replace(kind=p.KEYWORD_ONLY) for p in own[1:])]
+    )
+    command.__annotations__ |= {option.name: option.annotation for option in options}
+    app.command(name, help=summary)(command)
 
 
 _add_toy_command("run", "The p-value and the distribution of the statistic.")
@@ -129,13 +134,13 @@ def merge(
     output: Output = None,
     as_json: AsJson = False,
 ) -> None:
-    """Combine runs, or scans, of one analysis."""
-    from rootpval.io.destination import check_output
-    from rootpval.results import kinds
+    """Combine results of one analysis and one kind."""
+    from rootpval.inference import merge
+    from rootpval.rootio.destination import check_output
 
     if output is not None:
         check_output(output, [Path(part).expanduser() for part in parts])
-    result = kinds.merge(parts)
+    result = merge.merge(parts)
     try:
         if output is not None:
             result.write(output)
@@ -144,11 +149,13 @@ def merge(
 
 
 @app.command()
-def check(analysis: AnalysisFile, as_json: AsJson = False) -> None:
+def check(
+    analysis: AnalysisFile, as_json: AsJson = False, values: SetValues = None, fixed: FixValues = None
+) -> None:
     """Validate an analysis, and show its yields, its fit and the asymptotic result."""
-    from rootpval.cli.asking import loaded
+    from rootpval.cli.asking import changes_of, loaded
 
-    with loaded(analysis) as ready:
+    with loaded(analysis, changes_of(values, fixed)) as ready:
         checked = ready.check()
     show(checked, as_json)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rootpval._util.atomic import replacing
 from rootpval.errors import InputError
-from rootpval.results.kinds import read_result
+from rootpval.results.reading import read_result
 
 _SIGNATURE = "Drawn by rootpval"
 # Each format names the field differently, and holds it as plain text.

@@ -2,9 +2,10 @@
 
 from rootpval._util.tables import validated
 from rootpval.config.channels import Channel, Sample, Systematic
-from rootpval.config.options import Axis, Test, Toys
+from rootpval.config.options import Axis, Test
 from rootpval.config.parameters import Correlation, Parameter
 from rootpval.config.root import Description, Workspace
+from rootpval.inference.options import Toys
 
 __all__ = [
     "Axis",

@@ -1,4 +1,4 @@
-"""`[test]`, `[toys]` and the axes of `[scan]`."""
+"""`[test]` and the axes of `[scan]`."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -6,11 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
-from rootpval._util.sizes import MAX_BINS
-from rootpval._util.tables import NUMERIC, Count, Edges, Number, Table
+from rootpval._util.tables import NUMERIC, Number, Table
 from rootpval.errors import InputError
-
-Fraction = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), NUMERIC]
 
 
 def _statistic(statistic: Any) -> Any:
@@ -42,29 +39,6 @@ class Test(Table):
     observed: Number | None = None
     tail: Literal["right", "left"] = "right"
     ensemble: Literal["frequentist", "prior", "fixed"] | None = None
-
-
-class Toys(Table):
-    """Options of a run. None leaves the choice to the run."""
-
-    precision: Fraction | None = None
-    toys: Count | None = None
-    seed: Annotated[int, Field(ge=0), NUMERIC] | None = None
-    jobs: Count | None = None
-    method: Literal["auto", "plain", "importance", "splitting"] | None = None
-    proposal: Literal["auto", "best_fit"] | None = None
-    fitter: Literal["auto", "minuit"] | None = None
-    toys_per_draw: Count | None = None
-    y_edges: Edges | None = None
-    max_evaluations: Count | None = None
-    confidence_level: Fraction | None = None
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        self.refuse_together("precision", "toys")
-        if self.y_edges is not None and len(self.y_edges) > MAX_BINS + 1:
-            raise InputError(f"`y_edges` makes more than the limit of {MAX_BINS} bins.")
-        return self
 
 
 class Axis(Table):

@@ -10,9 +10,10 @@ from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 from rootpval._util.sizes import MAX_SCAN_POINTS
 from rootpval._util.tables import BadKeyError, Number, Table
 from rootpval.config.channels import Channel, check_names
-from rootpval.config.options import Axis, Test, Toys
+from rootpval.config.options import Axis, Test
 from rootpval.config.parameters import CONSTRAINT_KEYS, Correlation, Parameter
 from rootpval.errors import InputError, suggestion
+from rootpval.inference.options import Toys
 
 
 class Workspace(Table):

@@ -9,7 +9,7 @@ from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.fit import minuit
 from rootpval.inference.check import only_fitted
-from rootpval.inference.problem import Problem, Question
+from rootpval.inference.fitted_model import FittedModel, Question
 from rootpval.model.likelihood import Likelihood
 from rootpval.statistics.registry import Choice
 
@@ -36,8 +36,8 @@ class Cost:
     def __init__(self, question: Question) -> None:
         if question.data is None:
             raise InputError("A cost function needs data, and this analysis has none.")
-        problem = _fitted(question)
-        model, data, best = problem.model, problem.data, problem.best_fit
+        fitted = _fitted(question)
+        model, data, best = fitted.model, fitted.data, fitted.best_fit
         assert data is not None and best is not None
         if not model.free.any():
             raise InputError("A cost function needs a free parameter, and this analysis has none.")
@@ -72,10 +72,10 @@ class Cost:
         return f"<Cost of {len(self.names)} parameters>"
 
 
-def _fitted(question: Question) -> Problem:
+def _fitted(question: Question) -> FittedModel:
     """The null guides the search for the best fit, but a null that cannot be tested must not stop it."""
     question = replace(question, statistic=Choice(), alternative=None, observed=None)
     try:
-        return Problem(question)
+        return FittedModel(question)
     except InputError:
         return only_fitted(replace(question, null={}))

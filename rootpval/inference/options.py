@@ -1,24 +1,76 @@
-"""How to run, with the defaults filled in."""
+"""The options of every question. The analysis file, Python and the command line all read them from here."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-_MOST_FITTED_TOYS = 10_000_000
-_MOST_OTHER_TOYS = 100_000_000
+from pydantic import Field, model_validator
+
+from rootpval._util.sizes import MAX_BINS
+from rootpval._util.tables import NUMERIC, Count, Edges, Table, validated
+from rootpval.errors import InputError
+
+Fraction = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), NUMERIC]
+Seed = Annotated[int, Field(ge=0), NUMERIC]
+
+STOPPING, SAMPLING, COMPUTING = "When to stop", "Toys", "Computing"
 
 
-@dataclass(frozen=True)
-class Options:
-    """With `toys`, that many are drawn and `precision` is not used."""
+def _option(default: Any, panel: str, metavar: str | None, text: str) -> Any:
+    return Field(default, description=text, json_schema_extra={"panel": panel, "metavar": metavar})
 
-    precision: float = 0.05
-    toys: int | None = None
-    method: str = "auto"
-    proposal: str = "auto"
-    fitter: str = "auto"
-    toys_per_draw: int = 1
-    y_edges: tuple[float, ...] | None = None
-    max_evaluations: int | None = None
-    confidence_level: float = 0.95
 
-    def work_limit(self, *, fits: bool) -> int:
-        return self.max_evaluations or (_MOST_FITTED_TOYS if fits else _MOST_OTHER_TOYS)
+class Toys(Table):
+    """Options of a run. None stands for the default."""
+
+    precision: Fraction = _option(0.05, STOPPING, "FRACTION", "The relative error wanted.")
+    toys: Count | None = _option(None, STOPPING, "N", "Draw this many toys instead.")
+    max_evaluations: Count | None = _option(
+        None, STOPPING, "N", "Give up the precision after this many evaluations."
+    )
+    seed: Seed | None = _option(None, SAMPLING, "S", "Default: a fresh one, which is recorded.")
+    method: Literal["auto", "plain", "importance", "splitting"] = _option(
+        "auto", SAMPLING, None, "How to reach the tail."
+    )
+    proposal: Literal["auto", "best_fit"] = _option(
+        "auto", SAMPLING, None, "Where importance toys come from."
+    )
+    fitter: Literal["auto", "minuit"] = _option("auto", SAMPLING, None, "What fits the toys.")
+    toys_per_draw: Count = _option(
+        1, SAMPLING, "N", "Toys per draw of the nuisance parameters from their priors."
+    )
+    confidence_level: Fraction = _option(0.95, SAMPLING, "FRACTION", "Of exclusions.")
+    jobs: Count = _option(1, COMPUTING, "N", "Processes on this machine.")
+    y_edges: Edges | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_none(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {
+                key: value for key, value in given.items() if value is not None or key not in cls.model_fields
+            }
+        return given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "precision" in self.model_fields_set:
+            self.refuse_together("precision", "toys")
+        if self.y_edges is not None and len(self.y_edges) > MAX_BINS + 1:
+            raise InputError(f"`y_edges` makes more than the limit of {MAX_BINS} bins.")
+        return self
+
+    @property
+    def sampler(self) -> str:
+        """The method, which a proposal of its own decides."""
+        return "importance" if self.method == "auto" and self.proposal != "auto" else self.method
+
+    def refuse_proposal(self) -> None:
+        if self.proposal != "auto":
+            raise InputError(f"The proposal {self.proposal} serves only run. Leave it at auto.")
+
+    def overridden(self, given: Mapping[str, Any]) -> "Toys":
+        """With `given` laid over these. A precision and a number of toys displace each other."""
+        stated = self.model_fields_set
+        if given.keys() & {"precision", "toys"}:
+            stated = stated - {"precision", "toys"}
+        return validated(Toys, {key: getattr(self, key) for key in stated} | dict(given))

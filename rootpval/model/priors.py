@@ -101,7 +101,7 @@ def _correlated(centres: Floats, factor: Floats, normals: Floats) -> Floats:
 
 
 class Priors:
-    """The priors of all constrained parameters except those that are `held`.
+    """The priors of all constrained parameters except those that are fixed or `held`.
 
     Independent priors are truncated to their ranges here. A correlated draw can fall outside, and the
     caller rejects it.
@@ -113,7 +113,7 @@ class Priors:
     """
 
     def __init__(self, spec: ModelSpec, held: Collection[str] = ()) -> None:
-        parameters = spec.parameters
+        parameters, held = spec.parameters, {*held, *(p.name for p in spec.parameters if p.fixed)}
         members: dict[Callable[..., Any], list[tuple[int, float, float]]] = {}
         families: list[tuple[Sequence[int], Any]] = []
         for i, parameter in enumerate(parameters):

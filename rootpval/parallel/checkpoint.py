@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rootpval._util.atomic import abandoned_target, replacing
+from rootpval._util.records import pack, unpack
 from rootpval.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -43,8 +44,8 @@ class Stage:
 
 @dataclasses.dataclass(frozen=True)
 class _Unwritten:
-    header: dict[str, Any]
-    arrays: dict[str, Any]
+    done: int
+    tally: Any
     work: float
 
 
@@ -94,10 +95,7 @@ class Checkpoint:
         path = self._path(stage)
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                header = json.loads(stored["header"].item())
-                fields = header["plain"] | {name: stored[f"field_{name}"] for name in header["arrays"]}
-                fields |= {name: stored[f"field_{name}"][()] for name in header["scalars"]}
-                return header["done"], kind(**fields)
+                return int(stored["done"]), unpack(kind, stored["text"].item(), stored["numbers"])
         except FileNotFoundError:
             return None
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
@@ -109,10 +107,9 @@ class Checkpoint:
 
         `work` is the computing time, in seconds, that the stage has gained since it was last noted.
         """
-        header, arrays = _split(tally)
         earlier = self._unwritten[stage].work if stage in self._unwritten else 0.0
         if done < stage.blocks or earlier + work >= WORK_WORTH_A_FILE:
-            self._unwritten[stage] = _Unwritten(header | {"done": done}, arrays, earlier + work)
+            self._unwritten[stage] = _Unwritten(done, tally, earlier + work)
             self._work += work
         else:
             self._unwritten.pop(stage, None)
@@ -128,8 +125,9 @@ class Checkpoint:
             if not self._on_disk or not self.folder.exists():
                 self._claim()
             for stage, entry in self._unwritten.items():
+                text, numbers = pack(entry.tally)
                 with replacing(self._path(stage)) as temporary, temporary.open("wb") as file:
-                    np.savez(file, header=json.dumps(entry.header), **entry.arrays)
+                    np.savez(file, done=entry.done, text=text, numbers=numbers)
         except OSError as error:
             self._warn(error)
         self._unwritten.clear()
@@ -206,19 +204,3 @@ class Checkpoint:
 def _is_ours(name: str) -> bool:
     name = abandoned_target(name) or name
     return name == _MANIFEST or _STAGE.fullmatch(name) is not None
-
-
-def _split(tally: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A tally as a JSON header and arrays, from which each field comes back with its own type."""
-    header: dict[str, Any] = {"plain": {}, "arrays": [], "scalars": []}
-    arrays = {}
-    for field in dataclasses.fields(tally):
-        value = getattr(tally, field.name)
-        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-            header["arrays" if isinstance(value, np.ndarray) else "scalars"].append(field.name)
-            arrays[f"field_{field.name}"] = value
-        elif isinstance(value, int | float | str | None):
-            header["plain"][field.name] = value
-        else:
-            raise TypeError(f"{type(tally).__name__}.{field.name} is a {type(value).__name__}: not storable")
-    return header, arrays

@@ -15,7 +15,7 @@ from rootpval.parallel.workers import Workers
 
 
 class Summable(Protocol):
-    """A frozen dataclass of NumPy arrays, ints and floats. Tallies are added in block order."""
+    """A dataclass that `records.pack` takes. Those of a stage are added in block order."""
 
     def __add__(self, other: Self, /) -> Self: ...
 
@@ -149,8 +149,8 @@ class Runner:
         """``function(item, runner)`` for each item, with whole items spread over the workers.
 
         Each item gets an inline runner with streams of its own. `function` travels to each worker
-        once, and returns a `kind`: a dataclass like a tally, which need not add and may also hold
-        strings and None. An item's InputError takes the place of its result.
+        once, and returns a `kind`: a dataclass like a tally, which need not add.
+        An item's InputError takes the place of its result.
         """
         items = list(items)
         number = self._next_stage()

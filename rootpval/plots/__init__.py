@@ -13,12 +13,12 @@ import importlib
 
 from matplotlib.figure import Figure
 
-from rootpval.results.base import Answer
+from rootpval.results.base import ToyResult
 
 __all__ = ["plot_result"]
 
 
-def plot_result(result: Answer) -> dict[str, Figure]:
+def plot_result(result: ToyResult) -> dict[str, Figure]:
     """Every figure that applies to a result, under names that can serve as file names."""
     figures: dict[str, Figure] = importlib.import_module(f"rootpval.plots.{result.kind}").figures(result)
     return figures

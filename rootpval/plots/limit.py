@@ -6,13 +6,10 @@ from scipy import interpolate, optimize
 
 from rootpval._util.arrays import Floats
 from rootpval._util.names import printable
-from rootpval.inference.limits.cls import MEDIAN
 from rootpval.plots import style
-from rootpval.results.account import columns
+from rootpval.results.base import columns
 from rootpval.results.limit import Limit
-
-# The usual green and yellow, with the pairs of quantiles that they lie between.
-BANDS = (("±2σ", "#f5bb54", 0, 4), ("±1σ", "#607641", 1, 3))  # noqa: RUF001
+from rootpval.toys.tuning import MEDIAN
 
 
 def figures(result: Limit) -> dict[str, Figure]:
@@ -41,7 +38,7 @@ def figures(result: Limit) -> dict[str, Figure]:
                 label="Observed",
             )
         axes.plot(x, expected[MEDIAN], "--", color=style.OBSERVED, label="Expected")
-        for label, colour, low, high in BANDS:
+        for label, colour, low, high in style.EXPECTED_BANDS:
             axes.fill_between(x, expected[low], expected[high], color=colour, lw=0, label=label, zorder=0)
         axes.axhline(1 - result.confidence_level, color=style.ALTERNATIVE, lw=1.5)
         axes.set(xlim=(x[0], x[-1]), ylim=(0, 1.02), ylabel="CLs")

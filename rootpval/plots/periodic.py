@@ -7,50 +7,51 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
 
 from rootpval._util.arrays import Floats
-from rootpval.inference.findings import Findings
 from rootpval.plots import style
+from rootpval.results.run import Result
 from rootpval.statistics.context import Context
 from rootpval.statistics.periodic import MAX_SCALOGRAM_BINS, PowerSpectrum, Wavelet
 
 _PERIODS_AROUND_ONE = 2000
 
 
-def periodic_figures(findings: Findings) -> dict[str, Figure]:
+def periodic_figures(result: Result) -> dict[str, Figure]:
     """The power spectrum or the scalogram of the data, if the run has data and such a statistic."""
-    summary = findings.summary
-    data = {name: spectra.data for name, spectra in findings.channels.items() if spectra.data is not None}
-    channel = summary.statistic_options.get("channel") or next(iter(findings.channels), None)
-    if channel not in data or _is_users_function(findings):
+    data = {
+        name: spectra.data for name, spectra in result.findings.channels.items() if spectra.data is not None
+    }
+    channel = result.statistic_options.get("channel") or next(iter(result.findings.channels), None)
+    if channel not in data or _is_users_function(result):
         return {}
-    if summary.statistic == "power_spectrum":
-        statistic = PowerSpectrum(_context(findings), **summary.statistic_options)
-        return {"power_spectrum": plot_power_spectrum(statistic, data, summary.title)}
-    if summary.statistic == "wavelet":
-        wavelet = Wavelet(_context(findings), **summary.statistic_options)
+    if result.statistic == "power_spectrum":
+        statistic = PowerSpectrum(_context(result), **result.statistic_options)
+        return {"power_spectrum": plot_power_spectrum(statistic, data, result.title)}
+    if result.statistic == "wavelet":
+        wavelet = Wavelet(_context(result), **result.statistic_options)
         if len(wavelet.centres) <= MAX_SCALOGRAM_BINS:
-            return {"scalogram": plot_scalogram(wavelet, data, summary.title)}
+            return {"scalogram": plot_scalogram(wavelet, data, result.title)}
     return {}
 
 
-def _is_users_function(findings: Findings) -> bool:
+def _is_users_function(result: Result) -> bool:
     """It may have the name of a built-in statistic, but is recorded as a callable."""
-    stated = findings.summary.analysis.get("test", {}).get("statistic")
+    stated = result.analysis.get("test", {}).get("statistic")
     return isinstance(stated, dict) and not isinstance(stated.get("name"), str)
 
 
-def _context(findings: Findings) -> Context:
+def _context(result: Result) -> Context:
     """The setting of the statistic, as far as a result records it."""
-    summary, channels = findings.summary, findings.channels
-    stated = summary.analysis.get("parameters", {})
-    test = summary.analysis.get("test", {})
+    channels = result.findings.channels
+    stated = result.analysis.get("parameters", {})
+    test = result.analysis.get("test", {})
     values = {name: parameter["value"] for name, parameter in stated.items() if "value" in parameter}
     return Context(
         edges={name: spectra.edges for name, spectra in channels.items()},
         binned=dict.fromkeys(channels, True),
         null={name: s.null if s.nominal is None else s.nominal for name, s in channels.items()},
         alternative=None,
-        point=summary.point,
-        parameters=values | summary.point | (test.get("alternative") or test.get("null", {})),
+        point=result.point,
+        parameters=values | result.point | (test.get("alternative") or test.get("null", {})),
     )
 
 

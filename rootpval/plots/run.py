@@ -11,8 +11,7 @@ from rootpval.results.run import Result
 
 def figures(result: Result) -> dict[str, Figure]:
     """`spectrum_CHANNEL`, `distribution`, `tail`, `power_spectrum` and `scalogram`, where they apply."""
-    findings = result.findings
-    names = identifiers("spectrum_", findings.channels)
-    found = {name: plot_spectrum(findings, channel) for channel, name in names.items()}
-    found |= {"distribution": plot_distribution(findings), "tail": plot_tail(findings)}
-    return found | periodic_figures(findings)
+    names = identifiers("spectrum_", result.findings.channels)
+    found = {name: plot_spectrum(result, channel) for channel, name in names.items()}
+    found |= {"distribution": plot_distribution(result), "tail": plot_tail(result)}
+    return found | periodic_figures(result)

@@ -14,11 +14,10 @@ from scipy import special
 
 from rootpval._util.arrays import Floats
 from rootpval._util.names import printable
-from rootpval.inference.scans.findings import BANDS, BOUND, bin_edges, is_logarithmic
 from rootpval.plots import run, style
-from rootpval.results.scan import Scan
+from rootpval.results.grid import bin_edges, is_logarithmic
+from rootpval.results.scan import BANDS, BOUND, Scan
 
-_ONE_SIGMA, _TWO_SIGMA = "#8fd18f", "#ffe680"
 _LOWEST_CLS = 1e-3
 
 Grid = Mapping[str, Sequence[float]]
@@ -115,8 +114,8 @@ def _cls(result: Scan, shown: Grid, maps: Mapping[str, Floats]) -> Figure:
         axes.set(xlim=(x[0], x[-1]), ylim=(lowest, 1.3), yscale="log", ylabel="$\\mathrm{CL_s}$")
         if BANDS[2] in maps:
             bands = [np.maximum(maps[name], lowest / 3) for name in BANDS]
-            axes.fill_between(x, bands[0], bands[4], color=_TWO_SIGMA, lw=0, label=r"Expected $\pm2\sigma$")
-            axes.fill_between(x, bands[1], bands[3], color=_ONE_SIGMA, lw=0, label=r"Expected $\pm1\sigma$")
+            for label, colour, low, high in style.EXPECTED_BANDS:
+                axes.fill_between(x, bands[low], bands[high], color=colour, lw=0, label=f"Expected {label}")
             axes.plot(x, bands[2], "--", color=style.OBSERVED, label="Expected")
         if "cls" in maps:
             cls, error = maps["cls"], maps["cls_error"]
@@ -161,14 +160,19 @@ def _exclusion(result: Scan, shown: Grid, maps: Mapping[str, Floats]) -> Figure:
         handles: list[Any] = []
         if BANDS[2] in maps:
             # Each region lies within the one before, so the bands are what stays uncovered.
-            for band, colour in ((0, _TWO_SIGMA), (1, _ONE_SIGMA), (3, _TWO_SIGMA), (4, "white")):
+            for band, colour in (
+                (0, style.TWO_SIGMA),
+                (1, style.ONE_SIGMA),
+                (3, style.TWO_SIGMA),
+                (4, "white"),
+            ):
                 if np.nanmax(values := margin(BANDS[band]), initial=0) > 0:
                     axes.contourf(x, y, values, [0, 100], colors=[colour])
             line(BANDS[2], "--")
             handles += [
                 Line2D([], [], color=style.OBSERVED, linestyle="--", label="Expected"),
-                Patch(color=_ONE_SIGMA, label=r"$\pm1\sigma$"),
-                Patch(color=_TWO_SIGMA, label=r"$\pm2\sigma$"),
+                Patch(color=style.ONE_SIGMA, label=r"$\pm1\sigma$"),
+                Patch(color=style.TWO_SIGMA, label=r"$\pm2\sigma$"),
             ]
         if "cls" in maps:
             line("cls", "-")

@@ -6,8 +6,7 @@ from scipy import special
 
 from rootpval._util.names import printable
 from rootpval.plots import style
-from rootpval.plots.limit import BANDS
-from rootpval.results.account import columns
+from rootpval.results.base import columns
 from rootpval.results.sensitivity import Sensitivity
 
 
@@ -30,9 +29,9 @@ def figures(result: Sensitivity) -> dict[str, Figure]:
         if quantiles := [row["y"] for row in result.expected]:
             top = axes.get_ylim()[1]
             axes.vlines(quantiles[2], 0, top, color=style.OBSERVED, linestyles="--", label="Expected")
-            for label, colour, low, high in BANDS:
+            for label, colour, low, high in style.EXPECTED_BANDS:
                 ends = quantiles[low], quantiles[high]
-                axes.fill_betweenx([0, top], *ends, color=colour, alpha=0.6, lw=0, label=label, zorder=0)
+                axes.fill_betweenx([0, top], *ends, color=colour, lw=0, label=label, zorder=0)
         axes.set_xlabel(f"y ({printable(result.statistic)})", parse_math=False)
         axes.set_ylabel("Significance z")
         style.set_title(axes, result.title)

@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from rootpval._util.arrays import Floats
-from rootpval.inference.findings import Findings, Spectra
 from rootpval.plots import style
+from rootpval.results.arrays import Spectra
+from rootpval.results.run import Result
 
 _ONE_SIGMA = float(special.ndtr(-1))
 _MANY_BINS = 150
@@ -26,9 +27,9 @@ def _poisson_errors(counts: Floats) -> Floats:
     return np.stack([counts - low, special.gammainccinv(counts + 1, _ONE_SIGMA) - counts])
 
 
-def plot_spectrum(findings: Findings, channel: str) -> Figure:
+def plot_spectrum(result: Result, channel: str) -> Figure:
     """Events per bin: the data, the null and the best fit. With data, their pulls go below."""
-    spectra = findings.channels[channel]
+    spectra = result.findings.channels[channel]
     curves = [("Null", spectra.null, style.NULL)]
     if spectra.best_fit is not None:
         curves.append(("Best fit", spectra.best_fit, style.ALTERNATIVE))
@@ -55,7 +56,7 @@ def plot_spectrum(findings: Findings, channel: str) -> Figure:
             bottom.set_xlabel("x")
         else:  # A counting channel has no observable.
             bottom.set_xticks([])
-        style.set_title(top, ": ".join(filter(None, [findings.summary.title, channel])))
+        style.set_title(top, ": ".join(filter(None, [result.title, channel])))
         style.add_legend(top)
     return figure
 

@@ -12,6 +12,9 @@ from matplotlib.figure import Figure
 from rootpval._util.names import printable
 
 NULL, ALTERNATIVE, OBSERVED, REFERENCE = "#3f7fe0", "#e42536", "black", "#717581"
+# The usual green and yellow, with the pairs of quantiles that they lie between.
+ONE_SIGMA, TWO_SIGMA = "#8fd18f", "#ffe680"
+EXPECTED_BANDS = ((r"$\pm2\sigma$", TWO_SIGMA, 0, 4), (r"$\pm1\sigma$", ONE_SIGMA, 1, 3))
 
 # Figures are drawn after the style has been left, so they name fonts that need no settings then.
 _OWN = {

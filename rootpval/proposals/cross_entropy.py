@@ -1,4 +1,4 @@
-"""A ladder of mixtures from the null to the tail of a user's experiment, by population Monte Carlo.
+"""A ladder of mixtures from the null to the tail of a user's experiment, by the cross-entropy method.
 
 Each rung holds departures of one height. Pilot toys show which of them give the highest values of the
 statistic; those get the larger shares and have offspring. Every axis is on every rung whatever its record,
@@ -6,27 +6,26 @@ so a part of the tail that matters only far out is not lost on the way.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rootpval._util.arrays import Floats, Integers
 from rootpval.parallel.runner import Runner
+from rootpval.proposals.base import OutOfReachError
 from rootpval.proposals.directions import Directions, Probed, probe
-from rootpval.toys.simulated import Experiment, Ladder, Points, posterior
+from rootpval.toys.importance import Mixture, posterior
+from rootpval.toys.tally import log_tails
+from rootpval.toys.target import Target
+from rootpval.toys.tuning import DEEPEST, RUNG_SPACING
+from rootpval.toys.user_ensemble import Points, UserComponents, UserEnsemble
 
-_RUNG_SPACING = 1.5  # standard deviations
-_MOST_RUNGS = 27  # Beyond them lies p < 1e-300.
 _STALLED_RUNGS = 5
 _ELITE = 0.25
 _EVEN_SHARE = 0.25
 _NULL_SHARE = 0.2
 _TAIL_SHARE = 0.35
-_VALUES_AT_ONCE = 10_000_000
-
-
-class OutOfReachError(Exception):
-    """Weighted toys cannot be had. The message says why."""
+_RATIOS_AT_ONCE = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -34,15 +33,6 @@ class _Rung:
     departures: Floats
     shares: Floats
     level: float
-
-
-def log_tails(y: Floats, log_weights: Floats, threshold: float) -> Floats:
-    """ln of the sum of weights at or beyond each toy, or beyond the threshold for those in the tail."""
-    levels = np.minimum(y, threshold)
-    order = np.argsort(-levels, kind="stable")
-    last_tie = np.searchsorted(-levels[order], -levels, side="right") - 1
-    sums: Floats = np.logaddexp.accumulate(log_weights[order])[last_tie]
-    return sums
 
 
 def _tempered(log_weights: Floats) -> Floats:
@@ -53,49 +43,56 @@ def _tempered(log_weights: Floats) -> Floats:
 
 
 class CrossEntropy:
-    """Finds the ladder for the tail from `threshold` on, within `limit` evaluations of the statistic."""
+    """Finds the ladder for the target's tail, within `limit` evaluations of the statistic."""
 
-    def __init__(self, experiment: Experiment, runner: Runner, threshold: float, limit: float) -> None:
-        self.experiment, self.runner, self.threshold, self.limit = experiment, runner, threshold, limit
-        self.directions = Directions(experiment, runner)
+    def __init__(self, target: Target[UserEnsemble], runner: Runner, limit: float) -> None:
+        self.target, self.runner, self.threshold, self.limit = target, runner, target.binning.tail, limit
+        self.directions = Directions(target, runner)
         self.rng = runner.rng()
         self.evaluations = 0
 
-    def ladder(self) -> Ladder:
+    def ladder(self) -> Mixture:
         if not len(self.directions.axes):
             raise OutOfReachError("no parameter can move away from the null")
         rungs: list[_Rung] = []
         # One rung past the first to reach the threshold finds the parts that lie a little further out.
         while len(rungs) < 2 or rungs[-2].level < self.threshold:
             stalled = len(rungs) > _STALLED_RUNGS and rungs[-1].level <= rungs[-1 - _STALLED_RUNGS].level
-            if stalled or len(rungs) == _MOST_RUNGS:
+            if stalled or (len(rungs) - 1) * RUNG_SPACING > DEEPEST:
                 raise OutOfReachError("no values of the parameters brought toys to the observed value")
             rungs.append(self._rung(len(rungs) + 1, rungs[-1] if rungs else None))
         points, centre = (
             self.directions.points(np.vstack([r.departures for r in rungs])),
-            self.experiment.centre,
+            self.target.ensemble.centre,
         )
-        points = Points(np.vstack([centre.theta, points.theta]), np.vstack([centre.shifts, points.shifts]))
+        self.points = Points(
+            np.vstack([centre.theta, points.theta]), np.vstack([centre.shifts, points.shifts])
+        )
         shares = np.concatenate([rung.shares for rung in rungs]) * (1 - _NULL_SHARE) / len(rungs)
         starts = np.cumsum([0, 1, *(len(rung.shares) for rung in rungs[:-1])])
-        return self.balanced(Ladder(points, np.append(_NULL_SHARE, shares), starts), 2000)
+        return self.balanced(
+            Mixture(
+                UserComponents(self.target.ensemble, self.points), np.append(_NULL_SHARE, shares), starts, 0
+            ),
+            2000,
+        )
 
-    def balanced(self, ladder: Ladder, toys: int) -> Ladder:
+    def balanced(self, ladder: Mixture, toys: int) -> Mixture:
         """With shares that give each decade of the distribution as many toys, and the tail more."""
         toys = max(toys, 12 * len(ladder.shares))
-        chunks = math.ceil(toys * len(ladder.shares) / _VALUES_AT_ONCE)
+        chunks = math.ceil(toys * len(ladder.shares) / _RATIOS_AT_ONCE)
         size = math.ceil(toys / chunks)
         found = np.zeros(len(ladder.shares))
         for _ in range(chunks):
-            _, pilot = self._pilot(ladder.points, ladder.shares, size)
+            _, pilot = self._pilot(self.points, ladder.shares, size)
             log_weights, parts = posterior(pilot.log_ratios, ladder.shares)
-            relative = log_weights - log_tails(pilot.y, log_weights, self.threshold)
+            relative = log_weights - log_tails(pilot.y, log_weights, np.minimum(pilot.y, self.threshold))
             inside = pilot.y >= self.threshold
             for chosen, share in ((inside, _TAIL_SHARE), (~inside, 1 - _TAIL_SHARE)):
                 if chosen.any():
                     found += share * np.einsum("t,tk->k", _tempered(relative[chosen]), parts[chosen])
         shares = 0.6 * found[1:] / found[1:].sum() + 0.4 * ladder.shares[1:] / ladder.shares[1:].sum()
-        return Ladder(ladder.points, np.append(_NULL_SHARE, (1 - _NULL_SHARE) * shares), ladder.rung_starts)
+        return replace(ladder, shares=np.append(_NULL_SHARE, (1 - _NULL_SHARE) * shares))
 
     def _pilot(self, points: Points, shares: Floats, toys: int) -> tuple[Integers, Probed]:
         if self.evaluations + toys > self.limit:
@@ -103,10 +100,10 @@ class CrossEntropy:
         self.evaluations += toys
         # Systematic sampling, so that no component is left out by chance.
         owners = np.searchsorted(np.cumsum(shares)[:-1], (np.arange(toys) + self.rng.random()) / toys)
-        return owners, probe(self.experiment, self.runner, points, owners, compare=True, evaluate=True)
+        return owners, probe(self.target, self.runner, points, owners, compare=True, evaluate=True)
 
     def _rung(self, number: int, below: _Rung | None) -> _Rung:
-        directions, height = self.directions, number * _RUNG_SPACING
+        directions, height = self.directions, number * RUNG_SPACING
         can_mix = directions.strengths.sum() > 1
         if below is not None:
             directions.axes = directions.scaled(directions.axes, number / (number - 1))

@@ -15,8 +15,8 @@ from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval._util.solve import solve_increasing
 from rootpval.model.experiments import Experiments
 from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.tuning import STEEPEST_TILT
 
-_STEEPEST_TILT = 600.0
 _SETTLED = 0.1  # standard deviations
 _LONGEST_SHIFT = 3.0
 
@@ -77,7 +77,7 @@ def kl_divergence(base: Floats, means: Floats, shifts: Floats) -> Floats:
 def log_ratio(first: Floats, second: Floats) -> Floats:
     """Finite, and zero where `second` is."""
     ratio = np.log(np.maximum(first, 1e-300)) - np.log(np.maximum(second, 1e-300))
-    return np.where(second > 0, np.clip(ratio, -_STEEPEST_TILT, _STEEPEST_TILT), 0)
+    return np.where(second > 0, np.clip(ratio, -STEEPEST_TILT, STEEPEST_TILT), 0)
 
 
 # From Asimov data to the gradient by counts and by auxiliary measurements, the rise of the statistic
@@ -165,12 +165,13 @@ def _step(
     # Emptied bins would give the rare toy with an event there a huge weight, so a twentieth of one stays.
     lowered = (old.base * (by_counts < 0)).sum(axis=1, keepdims=True)
     lowest = np.maximum(np.log(0.05 / np.maximum(lowered, 1)), limits[0])
-    highest = np.minimum(limits[1], _STEEPEST_TILT)
+    highest = np.minimum(limits[1], STEEPEST_TILT)
     stiffness = np.maximum((by_normals * direction).sum(axis=1), 0)
 
     def tilts(multipliers: Floats) -> Floats:
         wanted = np.minimum(multipliers[:, None] * by_counts, highest)
-        for where, events in ensemble.totals * 2:
+        # Twice, since the first pass changes which bins are held.
+        for where, events in (*ensemble.totals, *ensemble.totals):
             # Scaling to a fixed total afterwards would take the spared bins below their floors.
             held, base = wanted[:, where] < lowest[:, where], old.base[:, where]
             means = base * np.exp(np.maximum(wanted[:, where], lowest[:, where]))
@@ -183,7 +184,7 @@ def _step(
         return np.asarray(counted + multipliers * stiffness)
 
     wanted = rise + (by_counts * (old.means - old.base)).sum(axis=1) + (by_normals * old.shifts).sum(axis=1)
-    most = _STEEPEST_TILT / np.maximum(np.abs(by_counts * (lowest < highest)).max(axis=1), 1e-6)
+    most = STEEPEST_TILT / np.maximum(np.abs(by_counts * (lowest < highest)).max(axis=1), 1e-6)
     multipliers = solve_increasing(gain, np.maximum(wanted, 1e-9), np.where(last > 0, last, 0.5), most, 1e-3)
     return tilts(multipliers), multipliers[:, None] * direction, multipliers
 

@@ -13,8 +13,9 @@ import numpy as np
 from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.parallel.runner import Runner
-from rootpval.toys.simulated import Experiment, Points
 from rootpval.toys.tally import Y
+from rootpval.toys.target import Target
+from rootpval.toys.user_ensemble import Points, UserEnsemble
 
 _FIRST_PLACES = 16
 _MOST_PLACES = 2048
@@ -44,20 +45,27 @@ class _Probe:
     compare: bool
     evaluate: bool
 
-    def run(self, experiment: Experiment, rng: np.random.Generator, block: int) -> Probed:
-        own = self.points.take(self.owners[block * experiment.block_size :][: experiment.block_size])
-        batch = experiment.draw(rng, own)
+    def run(self, target: Target[UserEnsemble], rng: np.random.Generator, block: int) -> Probed:
+        ensemble = target.ensemble
+        own = self.points.take(self.owners[block * ensemble.block_size :][: ensemble.block_size])
+        batch = ensemble.draw(rng, own)
         ratios = batch.log_ratios(self.points) if self.compare else batch.own_log_ratios(own)
-        y = batch.rows(0.0)[:, Y] if self.evaluate else np.empty(0)
+        y = target.evaluate(batch, 0.0)[0][:, Y] if self.evaluate else np.empty(0)
         return Probed(y, ratios.astype(np.float32), batch.normals)
 
 
 def probe(
-    experiment: Experiment, runner: Runner, points: Points, owners: Integers, *, compare: bool, evaluate: bool
+    target: Target[UserEnsemble],
+    runner: Runner,
+    points: Points,
+    owners: Integers,
+    *,
+    compare: bool,
+    evaluate: bool,
 ) -> Probed:
     """A toy from each of `points[owners]`, compared with all points or only with its own."""
-    blocks = math.ceil(len(owners) / experiment.block_size)
-    return runner.run(experiment, _Probe(points, owners, compare, evaluate), blocks, Probed, "pilot")
+    blocks = math.ceil(len(owners) / target.ensemble.block_size)
+    return runner.run(target, _Probe(points, owners, compare, evaluate), blocks, Probed, "pilot")
 
 
 class Directions:
@@ -71,20 +79,21 @@ class Directions:
         Departures in one strength each, to either side, at places spread over the searched parameters.
     """
 
-    def __init__(self, experiment: Experiment, runner: Runner) -> None:
-        self.experiment, self.runner = experiment, runner
-        parameters, theta = experiment.spec.parameters, experiment.theta
+    def __init__(self, target: Target[UserEnsemble], runner: Runner) -> None:
+        self.target, self.runner = target, runner
+        self.ensemble = ensemble = target.ensemble
+        parameters, theta = ensemble.spec.parameters, ensemble.theta
         self.low, self.high = np.array([(p.low, p.high) for p in parameters]).reshape(-1, 2).T
         free = np.array([not p.fixed for p in parameters], dtype=bool)
-        free[experiment.priors.parameters] = False
+        free[ensemble.priors.parameters] = False
         # A first guess at a small step. Stretching corrects it.
         steps = 1e-3 * np.minimum(np.where(theta == 0, 1, np.abs(theta)), self.high - self.low)
         self.searched = np.array(
             [i for i in np.flatnonzero(free).tolist() if self._is_idle(i, steps[i])], np.int64
         )
         free[self.searched] = False
-        self.strengths = np.append(free, np.ones(len(experiment.priors), dtype=bool))
-        unit = np.diag(np.append(steps, np.ones(len(experiment.priors))))
+        self.strengths = np.append(free, np.ones(len(ensemble.priors), dtype=bool))
+        unit = np.diag(np.append(steps, np.ones(len(ensemble.priors))))
         room = np.ones((2, len(unit)), dtype=bool)
         room[:, : len(theta)] = theta < self.high, theta > self.low
         self.axes = np.vstack([unit[self.strengths & room[0]], -unit[self.strengths & room[1]]])
@@ -97,13 +106,13 @@ class Directions:
             self._add_places(family, _FIRST_PLACES)
 
     def _is_idle(self, index: int, step: float) -> bool:
-        experiment, low, high = self.experiment, self.low[index], self.high[index]
-        batch = experiment.draw(self.runner.rng(), experiment.centre.take(np.zeros(8, dtype=np.int64)))
-        value, null = experiment.theta[index], batch.log_densities(experiment.centre.theta)
+        ensemble, low, high = self.ensemble, self.low[index], self.high[index]
+        batch = ensemble.draw(self.runner.rng(), ensemble.centre.take(np.zeros(8, dtype=np.int64)))
+        value, null = ensemble.theta[index], batch.log_densities(ensemble.centre.theta)
         near = [value + step if value + step < high else value - step]
         far = low + (high - low) * np.linspace(0.02, 0.98, 7) if math.isfinite(high - low) else near
         for other in (*near, *far):
-            moved = experiment.centre.theta.copy()
+            moved = ensemble.centre.theta.copy()
             moved[0, index] = other
             if not np.allclose(batch.log_densities(moved), null, rtol=1e-13, atol=1e-12):
                 return False
@@ -112,7 +121,7 @@ class Directions:
             moved[0, index] = np.clip(value + 1e6 * (near[0] - value), (value + low) / 2, (value + high) / 2)
             if np.allclose(batch.log_densities(moved), null, rtol=1e-13, atol=1e-12):
                 raise InputError(
-                    f"The parameter {experiment.functions.names[index]!r} has no effect under the null, so "
+                    f"The parameter {ensemble.functions.names[index]!r} has no effect under the null, so "
                     "its values are searched. Give it a finite `range`, or make it `fixed`."
                 )
         return math.isfinite(high - low)
@@ -136,7 +145,7 @@ class Directions:
 
     def points(self, departures: Floats) -> Points:
         """A strength approaches a bound of its parameter's range exponentially."""
-        theta = self.experiment.theta
+        theta = self.ensemble.theta
         steps = departures[:, : len(theta)]
         bound = np.where(steps > 0, self.high, self.low)
         with np.errstate(all="ignore"):
@@ -174,9 +183,7 @@ class Directions:
 
     def _heights(self, departures: Floats) -> Floats:
         owners = np.repeat(np.arange(len(departures)), np.clip(1000 // len(departures), 12, 60))
-        toys = probe(
-            self.experiment, self.runner, self.points(departures), owners, compare=False, evaluate=False
-        )
+        toys = probe(self.target, self.runner, self.points(departures), owners, compare=False, evaluate=False)
         # The second term has the mean zero, and takes the noise out of small divergences.
         ratios = np.maximum(toys.log_ratios.astype(float), -2)
         heights: Floats = np.sqrt(2 * (ratios + np.expm1(-ratios)).reshape(len(departures), -1).mean(axis=1))
@@ -186,9 +193,7 @@ class Directions:
         """For each departure, the first one that gives nearly the same toys, which may be itself."""
         size = len(departures)
         owners = np.repeat(np.arange(size), np.clip(1000 // size, 4, 20))
-        toys = probe(
-            self.experiment, self.runner, self.points(departures), owners, compare=True, evaluate=False
-        )
+        toys = probe(self.target, self.runner, self.points(departures), owners, compare=True, evaluate=False)
         ratios = toys.log_ratios.reshape(size, -1, size)
         distances = np.array([np.square(own - own[:, i, None]).mean(axis=0) for i, own in enumerate(ratios)])
         for radius in (_FINE, _COARSE):

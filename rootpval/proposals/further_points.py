@@ -7,14 +7,12 @@ from rootpval._util.solve import solve_increasing
 from rootpval.proposals.design_points import DesignPoints, Linearise, settle
 from rootpval.proposals.lattice import on_the_lattice
 from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.tuning import DEEPEST, NEGLIGIBLE
 
 _DIAGONAL_PROBES = 200
 _PROBES_FOLLOWED = 16
 _RADIUS_STEP = 1.35
-_FURTHEST = 38.0
 _STOPS = (0.15, 0.35, 0.55, 0.7, 0.85, 1.0)
-# A way in that is this much less likely than the best still holds a percent of p.
-_EXTRA_DIVERGENCE = 5.0
 
 
 def with_further_points(ensemble: Ensemble, linearise: Linearise, design: DesignPoints) -> DesignPoints:
@@ -45,7 +43,7 @@ def _through_priors(ensemble: Ensemble, linearise: Linearise, design: DesignPoin
 
     A small background that is known to a factor, or a variation with two upward sides, is such a way.
     """
-    kl = np.where(design.reached, design.divergence, _FURTHEST**2 / 2)
+    kl = np.where(design.reached, design.divergence, DEEPEST**2 / 2)
     # Tilts are proportional to the statistic's gradient, so they measure the share of the way gone.
     way = (design.tilts * (design.means - ensemble.means)).sum(axis=1)
     gradients = design.tilts / np.where(way > 0, way, np.inf)[:, None]
@@ -55,7 +53,7 @@ def _through_priors(ensemble: Ensemble, linearise: Linearise, design: DesignPoin
     origins, probes = [], []
     for _ in range(max(2, _PROBES_FOLLOWED // len(way))):
         best = costs.argmin(axis=1)
-        rows = np.flatnonzero(costs.min(axis=1) < kl.min() + 2 * _EXTRA_DIVERGENCE)
+        rows = np.flatnonzero(costs.min(axis=1) < kl.min() + NEGLIGIBLE)
         origins.append(rows)
         probes.append(best[rows])
         costs[np.einsum("an,pn->ap", directions[best], directions) > 0.9] = np.inf
@@ -101,7 +99,7 @@ def _probe(ensemble: Ensemble, gradients: Floats, directions: Floats, kl: Floats
         changes = (ensemble.truth(radius * part).means - ensemble.means for part in parts)
         return np.hstack([np.einsum("ac,pc->ap", gradients, change) for change in changes])
 
-    slopes, furthest = gone(0.01) / 0.01, min(np.sqrt(2 * (kl.min() + _EXTRA_DIVERGENCE)), _FURTHEST)
+    slopes, furthest = gone(0.01) / 0.01, min(np.sqrt(2 * kl.min() + NEGLIGIBLE), DEEPEST)
     costs, radii = np.full(slopes.shape, np.inf), np.zeros(slopes.shape)
     for radius in np.geomspace(2, furthest, int(np.log(furthest / 2) / np.log(_RADIUS_STEP)) + 2):
         share = gone(radius)

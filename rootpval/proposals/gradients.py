@@ -21,42 +21,39 @@ from rootpval.proposals.further_points import with_further_points
 from rootpval.statistics.base import Statistic
 from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.toys.ensemble import Ensemble
-from rootpval.toys.sampler import Trial
+from rootpval.toys.target import Target
+from rootpval.toys.tuning import NEGLIGIBLE, POINT_SPACING
 
-# Unit Gaussians this far apart add up to a flat ridge.
-_SPACING = 2.0
 _MOST_POINTS = 1500
 _MOST_VALUES = 1_500_000
-# Design points that are this much less likely than the best add nothing to p.
-_NEGLIGIBLE = 12.0
 _fit_roughly = partial(fit_newton, tolerance=1e-3)
 
 
-def is_guided(trial: Trial) -> bool:
-    statistic = trial.statistic
+def is_guided(target: Target[Ensemble]) -> bool:
+    statistic = target.statistic
     if statistic.hypotheses is not None:
-        return trial.sign > 0
-    return statistic.coefficients(trial.ensemble.binned) is not None
+        return target.sign > 0
+    return statistic.coefficients(target.ensemble.binned) is not None
 
 
-def find_design_points(trial: Trial, *, roughly: bool = False) -> DesignPoints:
-    ensemble, hypotheses = trial.ensemble, trial.statistic.hypotheses
-    assert trial.threshold is not None
+def find_design_points(target: Target[Ensemble], *, roughly: bool = False) -> DesignPoints:
+    ensemble, hypotheses = target.ensemble, target.statistic.hypotheses
+    assert target.threshold is not None
     if hypotheses is None:
-        return _linear_points(ensemble, trial.statistic, trial.sign, trial.threshold)
-    test = (ensemble, hypotheses, trial.threshold)
+        return _linear_points(ensemble, target.statistic, target.sign, target.threshold)
+    test = (ensemble, hypotheses, target.threshold)
     families: list[_Family] = [_Bend(*test, path) for path in hypotheses.paths if path.bent]
     families += [_Face(*test, c, side) for c in hypotheses.pois.tolist() for side in hypotheses.sides(c)]
     most = max(min(_MOST_POINTS, _MOST_VALUES // len(ensemble.means)), 200) // max(len(families), 1)
     return DesignPoints.joined([family.design_points(20 if roughly else most) for family in families])
 
 
-def design_points_at_fits(trial: Trial, fitted: Floats) -> DesignPoints:
+def design_points_at_fits(target: Target[Ensemble], fitted: Floats) -> DesignPoints:
     """Design points at the best fits of toys, and the settled ones that these lead to."""
-    ensemble, hypotheses = trial.ensemble, trial.statistic.hypotheses
-    assert hypotheses is not None and trial.threshold is not None
+    ensemble, hypotheses = target.ensemble, target.statistic.hypotheses
+    assert hypotheses is not None and target.threshold is not None
     raw = at_points(ensemble, fitted)
-    ratio = _RatioGradient(ensemble, hypotheses, trial.threshold, hypotheses.searched, hypotheses.bounds)
+    ratio = _RatioGradient(ensemble, hypotheses, target.threshold, hypotheses.searched, hypotheses.bounds)
     return DesignPoints.joined([raw, ratio.settled(fitted)])
 
 
@@ -177,14 +174,14 @@ class _Family(ABC):
         """Parameter points with a signal, from points of the null and the first dimensions."""
 
     def design_points(self, most: int) -> DesignPoints:
-        units = cover(self._embed, self.dimensions + len(self.hypotheses.searched), _SPACING, most)[0]
+        units = cover(self._embed, self.dimensions + len(self.hypotheses.searched), POINT_SPACING, most)[0]
         return self.gradient.settled(self._points(units), further=True)
 
     def _embed(self, units: Floats) -> Floats:
         design = self.gradient.settled(self._points(units))
         kl = np.where(design.reached, design.divergence, np.inf)
         self.least = min(self.least, kl.min())
-        return np.where((kl < self.least + _NEGLIGIBLE)[:, None], design.vectors, np.nan)
+        return np.where((kl < self.least + NEGLIGIBLE)[:, None], design.vectors, np.nan)
 
     def _points(self, units: Floats) -> Floats:
         searched, (own, shares) = self.hypotheses.searched, np.hsplit(units, [self.dimensions])

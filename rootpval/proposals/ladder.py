@@ -9,12 +9,14 @@ from rootpval._util.arrays import Flags, Floats
 from rootpval._util.solve import solve_increasing
 from rootpval.proposals.design_points import DesignPoints, kl_divergence
 from rootpval.toys.ensemble import Ensemble
-from rootpval.toys.importance import Components, Mixture, Thinning
+from rootpval.toys.importance import Mixture, Thinning
 from rootpval.toys.tally import LOG_WEIGHT, Y
+from rootpval.toys.tilts import Tilts
+from rootpval.toys.tuning import RUNG_SPACING, STEEPEST_TILT
 
-_RUNG_SPACING = 1.7  # standard deviations
 _DOUBTFUL_SHARE = 0.08
 _FEW_EVENTS = 3
+_BALANCING_STEPS = 12
 
 
 def depth(design: DesignPoints) -> float:
@@ -27,9 +29,7 @@ def _trusted(design: DesignPoints) -> Flags:
 
 
 def single(ensemble: Ensemble, design: DesignPoints) -> Mixture:
-    return Mixture(
-        Components(ensemble, design.tilts, design.shifts), np.ones(1), np.zeros(1, dtype=np.int64), 0
-    )
+    return Mixture(Tilts(ensemble, design.tilts, design.shifts), np.ones(1), np.zeros(1, dtype=np.int64), 0)
 
 
 def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -> Mixture:
@@ -37,20 +37,19 @@ def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -
     z, trusted = min(max(depth(design), 0.1), 40), _trusted(design)
     # A search that fell short of the threshold does not prove that the tail has no part that way.
     shares = np.full(len(trusted), _DOUBTFUL_SHARE / max((~trusted).sum(), 1))
-    ordinary = trusted & ~design.whole
+    whole = design.whole & (trusted & ~design.whole).any()
+    ordinary = trusted & ~whole
     shares[ordinary] = _shares(ensemble, design.take(ordinary))
-    if design.whole.any():
+    if whole.any():
         # Parts of events make a point look likelier than it is, so whole ones do not compete with those.
-        whole, sparse = design.take(design.whole), shares[ordinary & (design.tilts.max(axis=1) > 2)].sum()
-        shares[design.whole] = (
-            sparse * (_shares(ensemble, whole) + special.softmax(-whole.divergence / 3)) / 2
-        )
+        counted, sparse = design.take(whole), shares[ordinary & (design.tilts.max(axis=1) > 2)].sum()
+        shares[whole] = sparse * (_shares(ensemble, counted) + special.softmax(-counted.divergence / 3)) / 2
     kept = (shares > 1e-6 / len(shares)) & (trusted | (design.divergence > 0.01))
     design, shares, trusted = design.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
     design, shares = _with_whole_events(ensemble, design, shares, trusted)
     trusted = np.append(trusted, np.ones(len(shares) - len(trusted), dtype=bool))
-    steps = math.ceil(z / _RUNG_SPACING)
-    heights = np.append(np.arange(1, steps + 1) / steps, 1 + _RUNG_SPACING / z)[:, None]
+    steps = math.ceil(z / RUNG_SPACING)
+    heights = np.append(np.arange(1, steps + 1) / steps, 1 + RUNG_SPACING / z)[:, None]
 
     def kl(factors: Floats) -> Floats:
         scale = factors[..., None]
@@ -59,7 +58,9 @@ def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -
 
     aims = np.where(trusted, design.divergence, z**2 / 2)
     start = heights * np.ones(len(shares))
-    most = np.minimum(np.where(trusted, 3, 30) * start, 650 / np.abs(design.tilts).max(axis=1, initial=1e-9))
+    most = np.minimum(
+        np.where(trusted, 3, 30) * start, STEEPEST_TILT / np.abs(design.tilts).max(axis=1, initial=1e-9)
+    )
     factors = solve_increasing(kl, heights**2 * aims + 1e-12, start, most, 0.02)[..., None]
     factors[steps - 1, trusted] = 1
     tilts, shifts = (
@@ -70,7 +71,7 @@ def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -
     rung_shares[steps - 1] = 1 - ladder_share
     every = np.append(2 * ladder_share / (steps + 2), np.outer(rung_shares, shares))
     starts = np.append(0, 1 + len(shares) * np.arange(steps + 1))
-    return Mixture(Components(ensemble, tilts, shifts), every / every.sum(), starts, steps)
+    return Mixture(Tilts(ensemble, tilts, shifts), every / every.sum(), starts, steps)
 
 
 def _shares(ensemble: Ensemble, design: DesignPoints) -> Floats:
@@ -78,12 +79,10 @@ def _shares(ensemble: Ensemble, design: DesignPoints) -> Floats:
 
     A fifth is spread more evenly, for parts of the tail that are larger than their design points suggest.
     """
-    ratios = Components(ensemble, design.tilts, design.shifts).log_ratios(
-        design.means, design.shifts, design.base
-    )
+    ratios = Tilts(ensemble, design.tilts, design.shifts).log_ratios(design.means, design.shifts, design.base)
     peaks = ratios.max(axis=1)
     kernel, log_shares = np.exp(np.maximum(ratios - peaks[:, None], -100)), -peaks
-    for _ in range(12 * (len(peaks) > 1)):
+    for _ in range(_BALANCING_STEPS):
         log_shares -= log_shares.max()
         log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
     evenly = special.softmax(-design.divergence / 2) + special.softmax(-design.divergence / 8)

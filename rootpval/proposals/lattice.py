@@ -14,6 +14,7 @@ from scipy import special
 from rootpval._util.arrays import Flags, Floats
 from rootpval.proposals.design_points import DesignPoints, Linearise, asimov_data, settle
 from rootpval.toys.ensemble import Ensemble
+from rootpval.toys.tuning import NEGLIGIBLE
 
 _PURE_TILT = 2.0
 _RARE = 0.05  # expected events
@@ -22,8 +23,7 @@ _CLASSES = 3
 # Where bins outnumber classes, each reaches down to this share of its highest tilt. The last takes the rest.
 _CLASS_WIDTH = 0.85
 _CHANGES = np.array(list(itertools.product(range(-4, 5), repeat=_CLASSES)))
-_NEGLIGIBLE = 9.0
-_MOST_VALUES = 300_000
+_MOST_LATTICE_VALUES = 300_000
 
 
 def on_the_lattice(ensemble: Ensemble, linearise: Linearise, design: DesignPoints) -> list[DesignPoints]:
@@ -34,8 +34,10 @@ def on_the_lattice(ensemble: Ensemble, linearise: Linearise, design: DesignPoint
     few = design.take(parents)
     classes = _classes(few)
     events, guesses = _candidates(few, classes)
-    best = np.argsort(guesses, axis=None, kind="stable")[: max(_MOST_VALUES // len(ensemble.means), 100)]
-    rows, which = np.unravel_index(best[guesses.flat[best] < guesses.min() + 2 * _NEGLIGIBLE], guesses.shape)
+    best = np.argsort(guesses, axis=None, kind="stable")[
+        : max(_MOST_LATTICE_VALUES // len(ensemble.means), 100)
+    ]
+    rows, which = np.unravel_index(best[guesses.flat[best] < guesses.min() + 2 * NEGLIGIBLE], guesses.shape)
     if not rows.size:
         return []
 
@@ -50,7 +52,7 @@ def on_the_lattice(ensemble: Ensemble, linearise: Linearise, design: DesignPoint
         *_, rise, near = linearise(asimov_data(ensemble, found), origins)
     passes = rise < np.where(near, 0.05, 0)
     found = replace(found, reached=passes, whole=passes).take(passes)
-    return [found.take(found.divergence < found.divergence.min(initial=np.inf) + _NEGLIGIBLE)]
+    return [found.take(found.divergence < found.divergence.min(initial=np.inf) + NEGLIGIBLE)]
 
 
 def _classes(design: DesignPoints) -> Flags:

@@ -15,7 +15,7 @@ from rootpval.errors import InputError
 from rootpval.model import spec
 from rootpval.model.spec import ChannelSpec, Covariance, ModelSpec, ParameterSpec
 from rootpval.readers.channel_inputs import ChannelInputs, channel_inputs
-from rootpval.readers.fit_to import Target, fitted_values
+from rootpval.readers.fit_to import FitTarget, fitted_values
 from rootpval.readers.mc_statistics import with_mc_statistics
 from rootpval.readers.reading import Reading
 from rootpval.readers.samples import bare_shape, make_sample
@@ -60,7 +60,7 @@ def _parameters(
 
 def _channel(
     inputs: ChannelInputs, reader: Reader, values: Mapping[str, float]
-) -> tuple[ChannelSpec, list[Target]]:
+) -> tuple[ChannelSpec, list[FitTarget]]:
     samples, targets = [], []
     for name in inputs.samples:
         with at("channels", inputs.name, "samples", name):
@@ -68,7 +68,7 @@ def _channel(
             samples.append(make_sample(name, shape, inputs))
             check_sample(samples[-1], values)
         if (spectrum := inputs.spectra.get(("samples", name, "fit_to"))) is not None:
-            targets.append(Target(f"channels.{inputs.name}.samples.{name}.fit_to", shape, spectrum))
+            targets.append(FitTarget(f"channels.{inputs.name}.samples.{name}.fit_to", shape, spectrum))
     channel = ChannelSpec(inputs.name, inputs.edges, inputs.binned, tuple(samples), inputs.channel.events)
     return channel, targets
 
@@ -103,7 +103,7 @@ def _data(channels: list[ChannelInputs]) -> dict[str, Floats] | None:
 
 
 def _fix_fitted(
-    targets: list[Target],
+    targets: list[FitTarget],
     parameters: dict[str, ParameterSpec],
     correlated: set[str],
     tested: Collection[str],

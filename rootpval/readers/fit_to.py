@@ -17,7 +17,7 @@ _ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
-class Target:
+class FitTarget:
     """A shape, and the MC that it should describe. `label` is the key path, for errors."""
 
     label: str
@@ -29,7 +29,7 @@ def _as_batch(values: Mapping[str, float]) -> dict[str, Floats]:
     return {name: np.array([[value]]) for name, value in values.items()}
 
 
-def _cost(target: Target, start: Mapping[str, float]) -> Callable[[Values], float]:
+def _cost(target: FitTarget, start: Mapping[str, float]) -> Callable[[Values], float]:
     """Minus the weighted log likelihood of the normalised shape."""
     shape, spectrum = target.shape, target.spectrum
     assert spectrum.edges is not None
@@ -58,7 +58,7 @@ def _cost(target: Target, start: Mapping[str, float]) -> Callable[[Values], floa
 
 
 def _minimum(
-    targets: Sequence[Target], free: list[ParameterSpec], start: dict[str, float]
+    targets: Sequence[FitTarget], free: list[ParameterSpec], start: dict[str, float]
 ) -> tuple[dict[str, float], bool]:
     from iminuit import Minuit
 
@@ -78,9 +78,9 @@ def _minimum(
     return dict(zip(names, map(float, minuit.values), strict=True)), minuit.valid and minuit.fval < _INVALID
 
 
-def _groups(targets: Sequence[Target], free: Collection[str]) -> list[list[Target]]:
+def _groups(targets: Sequence[FitTarget], free: Collection[str]) -> list[list[FitTarget]]:
     """Targets that share a free parameter are fitted together."""
-    groups: list[list[Target]] = []
+    groups: list[list[FitTarget]] = []
     for target in targets:
         names = target.shape.parameters.intersection(free)
         if not names:
@@ -92,7 +92,7 @@ def _groups(targets: Sequence[Target], free: Collection[str]) -> list[list[Targe
 
 
 def fitted_values(
-    targets: Sequence[Target], parameters: Mapping[str, ParameterSpec], free: Collection[str]
+    targets: Sequence[FitTarget], parameters: Mapping[str, ParameterSpec], free: Collection[str]
 ) -> dict[str, float]:
     """The best values of those `free` parameters that the targets' shapes use. Others keep their values."""
     fitted: dict[str, float] = {}

@@ -1,58 +1,220 @@
-"""What results of every kind can do."""
+"""What results of every kind hold and can do, and the one way in which they are stored.
 
+A field is a key of the JSON object unless it is marked. `TALLIES` marks what a merge needs, which is stored
+under that name. `OBJECTS` marks what the kind lays out as histograms and trees.
+"""
+
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from rootpval.errors import InputError
-from rootpval.io import layout
-from rootpval.results import report
+import numpy as np
+
+from rootpval._util.records import field_types, pack, unpack
+from rootpval.results.report import Row, Section, as_html, as_text, shortened
+from rootpval.results.strict_json import restore_non_finite, strict_json
+from rootpval.rootio import FORMAT_VERSION
+from rootpval.toys.checks import worst
+from rootpval.toys.measurement import common
 
 if TYPE_CHECKING:
-    from rootpval.io.output import Objects
-    from rootpval.io.stored import Stored
+    from rootpval.rootio.result_reading import Stored
+
+TALLIES, OBJECTS = {"stored as": "tallies"}, {"stored as": "objects"}
+_SHOWN_WARNINGS = 12
+
+# By path: a histogram, a string, or a dict of columns for a TTree.
+Objects = dict[str, Any]
 
 
-class Answer(ABC):
-    """A result that can be shown, stored and read back."""
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Report(ABC):
+    """Something to show. Every key of its JSON object is a read-only attribute."""
 
     kind: ClassVar[str]
-    format_version: ClassVar[int] = layout.FORMAT_VERSION
+
+    title: str = ""
+    statistic: str
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    @abstractmethod
+    def headline(self) -> str:
+        """The outcome in a few words."""
 
     @abstractmethod
+    def _sections(self) -> list[Section]:
+        """The outcome first."""
+
     def _keys(self) -> dict[str, Any]:
-        """The JSON object, not yet made strict."""
-
-    @abstractmethod
-    def _objects(self) -> "Objects": ...
-
-    @abstractmethod
-    def _sections(self) -> list[report.Section]: ...
-
-    @classmethod
-    @abstractmethod
-    def from_stored(cls, stored: "Stored") -> Self: ...
-
-    @classmethod
-    def merged(cls, named_parts: Iterable[tuple[str, Self]]) -> Self:
-        """All the parts' toys in one result. The names are for messages."""
-        raise InputError(f"Runs and scans can be merged, but not a {cls.kind}. Use more jobs in one run.")
+        return {"kind": self.kind} | {f.name: getattr(self, f.name) for f in fields(self) if not f.metadata}
 
     def to_json(self) -> dict[str, Any]:
         """The JSON object, as a new dict. NaN and infinities, which JSON lacks, become None."""
-        return layout.strict_json(self._keys())[0]
+        return strict_json(self._keys())[0]
+
+    def _shown(self) -> list[Section]:
+        outcome, *rest = self._sections()
+        warnings = Section("Warnings", shortened([(text,) for text in self.warnings], _SHOWN_WARNINGS))
+        return [section for section in (outcome, warnings, *rest) if section.rows]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and self.to_json() == other.to_json()
+
+    def __str__(self) -> str:
+        return as_text(self._shown())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._shown())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.headline}>"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ToyResult(Report):
+    """What toys gave. It can be stored, read back and merged.
+
+    Attributes
+    ----------
+    seeds
+        All that went in: one, unless the result was merged. `seed` is the first.
+    evaluations
+        Of the statistic on a toy, with pilots and chains.
+    analysis, inputs
+        The analysis without its run options, and a hash of each input file.
+    notes
+        The warnings that do not follow from the tallies, each with the number of runs that gave it.
+    """
+
+    format_version: ClassVar[int] = FORMAT_VERSION
+
+    ensemble: str
+    seed: int
+    seeds: list[int]
+    toys: int = 0
+    evaluations: int = 0
+    failed_fits: int = 0
+    refitted: int = 0
+    analysis: dict[str, Any] = field(default_factory=dict)
+    inputs: dict[str, str] = field(default_factory=dict)
+    version: str = ""
+    notes: dict[str, int] = field(default_factory=dict, metadata=TALLIES)
+
+    @abstractmethod
+    def _layout(self) -> tuple[Objects, dict[str, Any]]:
+        """Its histograms and trees, and what `_read_layout` needs to know about them."""
+
+    @classmethod
+    def _read_layout(cls, stored: "Stored") -> dict[str, Any]:
+        """The fields marked `OBJECTS`."""
+        return {}
+
+    def noted(self, notes: Mapping[str, int]) -> Self:
+        """With further notes, which come after its other warnings."""
+        parts = len(self.seeds)
+        texts = [
+            f"In {count} of {parts} parts: {text}" if parts > 1 else text for text, count in notes.items()
+        ]
+        return replace(self, notes=self.notes | dict(notes), warnings=[*self.warnings, *texts])
+
+    def stamped(self, stamp: Mapping[str, Any]) -> Self:
+        """With its `title`, `analysis`, `inputs` and `version`."""
+        return replace(self, **stamp)
+
+    def slimmed(self, earlier: Sequence[Self]) -> Self:
+        """Without what a merge that holds the `earlier` parts has no room for."""
+        return self
+
+    def _keys(self) -> dict[str, Any]:
+        return super()._keys() | {"format_version": self.format_version}
+
+    def objects(self) -> Objects:
+        """The whole directory, with `contents`, which lists all that it holds."""
+        (objects, contents), (summary, non_finite) = self._layout(), strict_json(self._keys())
+        packed = {f.name: pack(getattr(self, f.name)) for f in fields(self) if f.metadata == TALLIES}
+        tallies = {name: [text, numbers.tolist()] for name, (text, numbers) in packed.items()}
+        objects |= {"summary": json.dumps(summary), "tallies": json.dumps(tallies)}
+        return objects | {
+            "contents": json.dumps({"objects": [*objects, "contents"], "non_finite": non_finite, **contents})
+        }
+
+    @classmethod
+    def read(cls, stored: "Stored") -> Self:
+        restore_non_finite(stored.summary, stored.contents["non_finite"])
+        keys = {
+            f.name: stored.summary[f.name] for f in fields(cls) if not f.metadata and f.name in stored.summary
+        }
+        keys |= cls._read_layout(stored)
+        keys.setdefault("seeds", [keys["seed"]])
+        tallies = json.loads(stored.directory["tallies"]) if stored.holds("tallies") else {}
+        for name, (text, numbers) in tallies.items():
+            keys[name] = unpack(field_types(cls)[name], text, np.array(numbers))
+        return cls(**keys)
 
     def write(self, target: Any) -> None:
         """Write a ROOT file at a path, or into an open uproot directory.
 
         An existing file is replaced only if it holds nothing but a result, and stays whole on a failure.
         """
-        from rootpval.io import output
+        from rootpval.rootio.result_writing import write_objects
 
-        output.write_objects(target, self._objects())
+        write_objects(target, self.objects())
 
-    def __str__(self) -> str:
-        return report.as_text(self._sections())
+    def _work(self) -> list[Row]:
+        refitted = f" ({self.refitted:,} refitted with Minuit)" if self.refitted else ""
+        others = f" and {len(self.seeds) - 1:,} more" if len(self.seeds) > 1 else ""
+        return [
+            ("ensemble", self.ensemble),
+            ("evaluations", f"{self.evaluations:,}"),
+            ("failed fits", f"{self.failed_fits:,}{refitted}"),
+            ("seed", f"{self.seed}{others}"),
+        ]
 
-    def _repr_html_(self) -> str:
-        return report.as_html(self._sections())
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Inversion(ToyResult):
+    """The answer to a question that many measurements search for.
+
+    Attributes
+    ----------
+    methods
+        The samplers that were used.
+    checks
+        The worst audit.
+    """
+
+    methods: list[str] = field(default_factory=list)
+    fitter: str = "auto"
+    checks: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @staticmethod
+    def merged_keys(parts: Sequence["Inversion"]) -> dict[str, Any]:
+        return {
+            "methods": sorted({method for part in parts for method in part.methods}),
+            "fitter": common([part.fitter for part in parts]),
+            "checks": worst(part.checks for part in parts),
+        }
+
+    def _toy_section(self) -> Section:
+        rows = [
+            ("methods", ", ".join(self.methods)),
+            ("fitter", self.fitter),
+            ("generated", f"{self.toys:,}"),
+        ]
+        return Section("Toys", [*rows, *self._work()])
+
+
+def columns(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """An array for each key of the rows, with NaN for None."""
+    return {key: np.array([row[key] for row in rows], dtype=np.float64) for key in (rows[0] if rows else ())}
+
+
+def tree_of(name: str, rows: Sequence[dict[str, Any]]) -> Objects:
+    """A branch for each key, or for each entry of a key that holds lists."""
+    tree: dict[str, Any] = {}
+    for key, column in columns(rows).items():
+        tree |= {f"{key}_{i}": part for i, part in enumerate(column.T)} if column.ndim > 1 else {key: column}
+    return {name: tree} if tree else {}

@@ -1,46 +1,54 @@
 """The result of a check. It is shown, but not stored."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
-from rootpval.inference.check import Checked
-from rootpval.io import layout
 from rootpval.results import report
+from rootpval.results.base import Report
 from rootpval.results.report import Row, Section, number
 
 _MOST_PARAMETERS = 40
 
 
-class Check(Checked):
-    """An analysis before any run. Every key of its JSON object is a read-only attribute; see `Checked`."""
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Check(Report):
+    """An analysis before any run. Keys that a run has too mean the same as there.
 
-    kind = "check"
+    Attributes
+    ----------
+    refusal
+        Why the test cannot be run, although the model can be fitted.
+    searched
+        The parameters that have no meaning under the null. With any, the asymptotic p is a local one.
+    channels
+        By name, a dict of `bins` (None if unbinned), `range`, `data`, `total` and `samples`. The total
+        and each sample give their events at these points, where they exist: `nominal` (the parameters'
+        values), `unit_signal` (the tested parameter at 1), `null`, `alternative` and `best_fit`.
+    """
 
-    def __init__(self, checked: Checked) -> None:
-        vars(self).update(vars(checked))
+    kind: ClassVar[str] = "check"
 
-    def to_json(self) -> dict[str, Any]:
-        """The JSON object, as a new dict."""
-        return layout.strict_json({"kind": self.kind, **asdict(self)})[0]
+    refusal: str | None
+    tail: str
+    ensemble: str | None = None
+    null: dict[str, float]
+    observed: float | None = None
+    p_asymptotic: float | None = None
+    z_asymptotic: float | None = None
+    degrees_of_freedom: int | None = None
+    one_sided: bool | None = None
+    searched: list[str] = field(default_factory=list)
+    channels: dict[str, dict[str, Any]]
+    parameters: dict[str, dict[str, Any]]
 
-    def __str__(self) -> str:
-        return report.as_text(self._sections())
-
-    def _repr_html_(self) -> str:
-        return report.as_html(self._sections())
-
-    def __repr__(self) -> str:
-        return f"<Check: {'ready to run' if self.refusal is None else 'the test cannot be run'}>"
+    @property
+    def headline(self) -> str:
+        return "ready to run" if self.refusal is None else "the test cannot be run"
 
     def _sections(self) -> list[Section]:
-        sections = [
-            Section(self.title or "Check", list(self._outcome())),
-            Section("Warnings", [(warning,) for warning in self.warnings]),
-            *(self._yields(name, channel) for name, channel in self.channels.items()),
-            self._fit(),
-        ]
-        return [section for section in sections if section.rows]
+        yields = (self._yields(name, channel) for name, channel in self.channels.items())
+        return [Section(self.title or "Check", list(self._outcome())), *yields, self._fit()]
 
     def _outcome(self) -> Iterator[Row]:
         if self.refusal is not None:
@@ -48,12 +56,14 @@ class Check(Checked):
         else:
             yield "statistic", f"{self.statistic}, {self.tail} tail"
             if self.null:
-                yield "null", ", ".join(f"{name} = {value:g}" for name, value in self.null.items())
+                yield "null", report.label(self.null)
             yield "ensemble", str(self.ensemble)
             yield "observed", "nothing" if self.observed is None else number(self.observed, 6)
         if self.p_asymptotic is not None:
-            z = "" if self.z_asymptotic is None else f"  (z = {self.z_asymptotic:z.2f})"
-            yield "asymptotic " + "local " * bool(self.searched) + "p", number(self.p_asymptotic) + z
+            yield (
+                "asymptotic " + "local " * bool(self.searched) + "p",
+                number(self.p_asymptotic) + report.z_beside(self.z_asymptotic),
+            )
         if self.searched:
             yield "searched over", ", ".join(self.searched) + ". Only toys give the global p."
         if at_bound := [name for name, fitted in self.parameters.items() if fitted["at_bound"]]:

@@ -1,22 +1,94 @@
 """The result of a limit."""
 
-from typing import ClassVar
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from rootpval.inference.limits.cls import MEDIAN
-from rootpval.inference.limits.limit import LimitSummary
-from rootpval.results.account import BANDS, AccountedAnswer
-from rootpval.results.report import Row, Section, number, with_error
+from rootpval.results.base import TALLIES, Inversion, Objects, tree_of
+from rootpval.results.report import BAND_NAMES, Row, Section, number, with_error
+from rootpval.toys.estimate import Estimate
+from rootpval.toys.tuning import MEDIAN
+
+# The curves of CLs are the five expected ones, and then this.
+OBSERVED = 5
 
 
-class Limit(AccountedAnswer, LimitSummary):
-    """A CLs upper limit. Every key of its JSON object is a read-only attribute; see `LimitSummary`."""
+@dataclass(frozen=True)
+class ClsPoint:
+    """What the toys gave at one tested value. None stands for what they did not measure.
+
+    Attributes
+    ----------
+    curves
+        CLs of each curve.
+    aim
+        The curve that the toys were drawn for.
+    observed, clsb, clb
+        The statistic of the data, and the two parts of its CLs.
+    """
+
+    value: float
+    curves: list[Estimate | None]
+    aim: int | None = None
+    observed: float | None = None
+    clsb: Estimate | None = None
+    clb: Estimate | None = None
+
+
+@dataclass(frozen=True)
+class ClsScan:
+    """All the tested values.
+
+    Attributes
+    ----------
+    reach
+        The largest distance from the null that may be tested.
+    beyond
+        The warning about limits that lie further out, with {} where it names them.
+    """
+
+    points: list[ClsPoint] = field(default_factory=list)
+    reach: float = math.inf
+    beyond: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Limit(Inversion):
+    """A CLs upper limit. One that does not apply or was not found is None.
+
+    Attributes
+    ----------
+    parameter, null_value
+        What is limited, and its value without a signal.
+    observed
+        The statistic's value, unless that depends on the tested one, as q-tilde does.
+    expected, expected_error, expected_asymptotic
+        Quantiles of the limit under the null, at -2, -1, 0, 1 and 2 standard deviations.
+    points
+        For each tested `value`, in order: the `observed` statistic; `cls`, `clsb` and `clb`, each with an
+        `_error`; and the five quantiles of CLs, `expected` and `expected_error`.
+    """
 
     kind: ClassVar[str] = "limit"
-    curve_key: ClassVar[str] = "points"
+
+    parameter: str
+    null_value: float
+    observed: float | None = None
+    confidence_level: float
+    upper_limit: float | None
+    upper_limit_error: float | None
+    upper_limit_asymptotic: float | None
+    expected: list[float | None]
+    expected_error: list[float | None]
+    expected_asymptotic: list[float | None]
+    points: list[dict[str, Any]]
+    tallies: ClsScan = field(default=ClsScan(), metadata=TALLIES)
+
+    def _layout(self) -> tuple[Objects, dict[str, Any]]:
+        return tree_of("points", self.points), {}
 
     @property
     def headline(self) -> str:
-        """The outcome in a few words."""
         level = f"at {100 * self.confidence_level:.10g}% CL"
         if self.upper_limit is not None:
             return f"{self.parameter} < {with_error(self.upper_limit, self.upper_limit_error)} {level}"
@@ -29,14 +101,7 @@ class Limit(AccountedAnswer, LimitSummary):
         outcome: list[Row] = [("limit", self.headline), ("method", f"CLs with {self.statistic}")]
         if self.upper_limit_asymptotic is not None:
             outcome.append(("asymptotic limit", number(self.upper_limit_asymptotic, 4)))
-        bands = zip(BANDS, self.expected, self.expected_error, self.expected_asymptotic, strict=True)
+        bands = zip(BAND_NAMES, self.expected, self.expected_error, self.expected_asymptotic, strict=True)
         expected = [(name, with_error(x, error), number(formula, 4)) for name, x, error, formula in bands]
-        return self._with_account(
-            [
-                Section(self.title or "Limit", outcome),
-                Section("Expected limit", expected, ("", "toys", "asymptotic")),
-            ]
-        )
-
-    def __repr__(self) -> str:
-        return f"<Limit: {self.headline}>"
+        table = Section("Expected limit", expected, ("", "toys", "asymptotic"))
+        return [Section(self.title or "Limit", outcome), table, self._toy_section()]

@@ -3,15 +3,15 @@
 import html
 import math
 import textwrap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 from rootpval._util.names import printable
-from rootpval.inference.findings import BOUND_CONFIDENCE, Summary
 
-_SHOWN = 12  # Parameters, or warnings.
+BAND_NAMES = ("-2 sigma", "-1 sigma", "median", "+1 sigma", "+2 sigma")
+_SHOWN_PARAMETERS = 12
 _WIDTH = 100
 
 Row = tuple[str, ...]
@@ -80,106 +80,30 @@ def outwards(bound: float, rounding: str) -> str:
     return number(float(Context(prec=3, rounding=rounding).create_decimal(str(bound))))
 
 
-def headline(summary: Summary) -> str:
-    """The outcome in a few words."""
-    if summary.p is None:
-        return "no p-value"
-    if summary.p_is_bound:
-        return f"p < {outwards(summary.p, ROUND_CEILING)} (upper bound)"
-    return f"p = {with_error(summary.p, summary.p_error)}"
+def probability(p: float | None, error: float | None, is_bound: bool) -> str:
+    return f"< {outwards(p, ROUND_CEILING)}" if p is not None and is_bound else with_error(p, error)
 
 
-def run_report(summary: Summary) -> list[Section]:
-    """The sections that have something to say about a run."""
-    sections = [
-        Section(summary.title or "Result", list(_outcome(summary))),
-        Section("Warnings", _shortened([(warning,) for warning in summary.warnings], _SHOWN)),
-        Section("Toys", list(_toys(summary))),
-        Section("Checks", _checks(summary.checks), ("check", "value", "limit", "")),
-        parameter_section(summary.parameters, summary.analysis.get("test", {}).get("null", {})),
-    ]
-    return [section for section in sections if section.rows]
+def label(point: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} = {value:g}" for name, value in point.items())
 
 
-def _outcome(s: Summary) -> Iterator[Row]:
-    yield "statistic", f"{s.statistic}, {s.tail} tail"
-    if s.point:
-        yield "point", ", ".join(f"{name} = {value:g}" for name, value in s.point.items())
-    if s.observed is not None:
-        yield "observed", number(s.observed, 10 if float(s.observed).is_integer() else 6)
-    yield from _p_value(s)
-    if s.p_local is not None:
-        yield "local p", with_error(s.p_local, s.p_local_error) + _z_beside(s.z_local)
-    if s.trials_factor is not None:
-        yield "trials factor", number(s.trials_factor)
-    if s.p_asymptotic is not None:
-        yield (
-            "asymptotic p" if s.p_local is None else "asymptotic local p",
-            number(s.p_asymptotic) + _z_beside(s.z_asymptotic),
-        )
-    if s.p_alternative is not None:
-        yield "p of the alternative", with_error(s.p_alternative, s.p_alternative_error)
-    if s.cls is not None:
-        yield "CLs", with_error(s.cls, s.cls_error)
-    if at_bound := [name for name, fitted in s.parameters.items() if fitted.get("at_bound")]:
-        yield "fitted at a bound", ", ".join(at_bound)
-    if failed := [name for name, check in s.checks.items() if not check["passed"]]:
-        yield "failed checks", ", ".join(failed)
+def z_beside(z: float | None, is_bound: bool = False) -> str:
+    if z is None:
+        return ""
+    return f"  (z > {outwards(z, ROUND_FLOOR)})" if is_bound else f"  (z = {z:z.2f})"
 
 
-def _z_beside(z: float | None) -> str:
-    return "" if z is None else f"  (z = {z:z.2f})"
-
-
-def _p_value(s: Summary) -> Iterator[Row]:
-    label = "p" if s.p_local is None else "global p"
-    if s.p is None and s.p_partial is not None:
-        yield label, "none: toys from one best fit reach only part of this tail. Use proposal = auto."
-        yield "part reached", f"{with_error(s.p_partial, s.p_partial_error)}  (not a p-value: p is larger)"
-    elif s.p is None:
-        yield (
-            label,
-            "none" + (": nothing was observed, so there are only distributions" * (s.observed is None)),
-        )
-    elif s.p_is_bound:
-        yield label, f"< {outwards(s.p, ROUND_CEILING)}  (upper bound, {BOUND_CONFIDENCE:.0%} confidence)"
-        if s.z is not None:
-            yield "z", f"> {outwards(s.z, ROUND_FLOOR)}  (lower bound)"
-    else:
-        yield label, with_error(s.p, s.p_error)
-        if s.z is not None:
-            yield "z", with_error(s.z, s.z_error)
-
-
-def _toys(s: Summary) -> Iterator[Row]:
-    yield "method", f"{s.method}: {s.reason}"
-    yield "ensemble", s.ensemble
-    reuse = f", {s.toys_per_draw:,} per draw of the nuisance parameters" if s.toys_per_draw > 1 else ""
-    yield "generated", f"{s.toys:,}{reuse}"
-    yield "evaluations", f"{s.evaluations:,}"
-    counts = [] if s.tail_toys is None else [f"{s.tail_toys:,}"]
-    if s.effective_toys is not None:
-        counts.append(f"effectively {s.effective_toys:,.{1 if s.effective_toys < 10 else 0}f}")
-    if counts:
-        yield "in the tail", ", ".join(counts)
-    yield (
-        "failed fits",
-        f"{s.failed_fits:,}" + (f" ({s.refitted:,} refitted with Minuit)" if s.refitted else ""),
-    )
-    yield "seed", str(s.seed) + (f" and {len(s.seeds) - 1:,} more" if len(s.seeds) > 1 else "")
-    if not s.toys_tree_complete:
-        yield "stored rows", "only part of the toys"
-
-
-def _checks(checks: Mapping[str, Mapping[str, Any]]) -> list[Row]:
-    return [
+def check_section(checks: Mapping[str, Mapping[str, Any]]) -> Section:
+    rows = [
         (name, number(check["value"]), number(check["limit"]), "passed" if check["passed"] else "FAILED")
         for name, check in checks.items()
     ]
+    return Section("Checks", rows, ("check", "value", "limit", ""))
 
 
 def parameter_section(
-    parameters: Mapping[str, Mapping[str, Any]], tested: Collection[str], shown: int = _SHOWN
+    parameters: Mapping[str, Mapping[str, Any]], tested: Collection[str], shown: int = _SHOWN_PARAMETERS
 ) -> Section:
     """The fit to the data, with the `shown` parameters that matter most."""
 
@@ -203,11 +127,11 @@ def parameter_section(
         pull = "" if fitted.get("pull") is None else f"{fitted['pull']:+z.2f}"
         best = with_error(fitted.get("value"), fitted.get("error"))
         rows.append((name, best, number(fitted.get("null"), 5), pull, ", ".join(notes)))
-    rows = _shortened(rows, max(shown, len(tested)))
+    rows = shortened(rows, max(shown, len(tested)))
     return Section("Parameters", rows, ("name", "best fit", "null", "pull", ""))
 
 
-def _shortened(rows: list[Row], count: int) -> list[Row]:
+def shortened(rows: list[Row], count: int) -> list[Row]:
     if len(rows) <= count + 1:
         return rows
     return [*rows[:count], (f"and {len(rows) - count:,} more", *[""] * (len(rows[0]) - 1))]

@@ -1,39 +1,111 @@
 """The result of a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import ROUND_FLOOR
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from rootpval._util import sizes
 from rootpval._util.arrays import Floats
-from rootpval.inference.findings import Distribution, Findings, Summary
-from rootpval.inference.merging import merge_findings
-from rootpval.io import layout
 from rootpval.results import report
-from rootpval.results.base import Answer
+from rootpval.results.arrays import RunArrays
+from rootpval.results.base import OBJECTS, TALLIES, Objects, ToyResult
+from rootpval.results.report import Row, Section, number, probability, with_error, z_beside
+from rootpval.toys.checks import Checks, failed
+from rootpval.toys.measurement import Distribution, Measurement
+from rootpval.toys.tuning import BOUND_CONFIDENCE
 
 if TYPE_CHECKING:
     import hist
 
-    from rootpval.io.output import Objects
-    from rootpval.io.stored import Stored
+    from rootpval.rootio.result_reading import Stored
 
 
-class Result(Answer, Summary):
-    """What a run found. Every key of its JSON object is a read-only attribute; see `Summary`.
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PValue(ToyResult):
+    """The keys that runs and scans share. None stands for what does not apply.
 
     Attributes
     ----------
-    findings
-        Everything as plain arrays, with the spectra and a row per toy. Errors below 1e-154, whose
-        squares a histogram cannot hold, are exact there.
+    p, p_error, z, z_error
+        With `p_is_bound`, p is an upper bound, p_error equals it, and z is a lower bound.
+    p_local, p_local_error, z_local, trials_factor
+        At the best-fitting or most significant place of a search.
+    method, reason
+        The sampler of p, and why it was chosen.
+    tallies
+        By name, the measurements from which all these follow.
     """
 
-    kind: ClassVar[str] = layout.RUN
-    findings: Findings
+    tail: str
+    p: float | None = None
+    p_error: float | None = None
+    p_is_bound: bool = False
+    z: float | None = None
+    z_error: float | None = None
+    p_local: float | None = None
+    p_local_error: float | None = None
+    p_local_is_bound: bool = False
+    z_local: float | None = None
+    z_local_error: float | None = None
+    trials_factor: float | None = None
+    method: str | None = None
+    reason: str = ""
+    checks: Checks = field(default_factory=dict)
+    tallies: dict[str, Measurement] = field(default_factory=dict, metadata=TALLIES)
 
-    def __init__(self, findings: Findings) -> None:
-        vars(self).update(vars(findings.summary), findings=findings)
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result(PValue):
+    """What a run found.
+
+    Attributes
+    ----------
+    p_partial, p_partial_error
+        What `proposal="best_fit"` gave where the tail has several parts. It is not a p-value, and p is None.
+    p_alternative, cls
+        CLs+b = P_alt(y <= observed), and its ratio to CLb = P_null(y <= observed). A left tail mirrors both.
+    degrees_of_freedom, one_sided
+        Of the asymptotic formula, where there is one.
+    toys
+        Generated under the null for the result itself, so without pilots.
+    tail_toys, effective_toys
+        Toys in the tail, and the number of independent unweighted ones that would give the same error.
+    parameters
+        By name, a dict of `value`, `error`, `null` (its value there, if it has one), `at_bound`, and `pull`.
+    toys_tree_complete
+        Whether the stored rows are all the evaluated toys.
+    findings
+        The distributions, the spectra and a row per toy, as plain arrays.
+    """
+
+    kind: ClassVar[str] = "run"
+
+    p_partial: float | None = None
+    p_partial_error: float | None = None
+    p_alternative: float | None = None
+    p_alternative_error: float | None = None
+    p_alternative_is_bound: bool = False
+    cls: float | None = None
+    cls_error: float | None = None
+    cls_is_bound: bool = False
+    p_asymptotic: float | None = None
+    z_asymptotic: float | None = None
+    degrees_of_freedom: int | None = None
+    one_sided: bool | None = None
+    observed: float | None = None
+    statistic_options: dict[str, Any] = field(default_factory=dict)
+    proposal: str = "auto"
+    fitter: str = "auto"
+    toys_per_draw: int = 1
+    tail_toys: int | None = None
+    effective_toys: float | None = None
+    parameters: dict[str, dict[str, Any]] = field(default_factory=dict)
+    point: dict[str, float] = field(default_factory=dict)
+    toys_tree_complete: bool = True
+    findings: RunArrays = field(metadata=OBJECTS)
 
     @property
     def y_null(self) -> "hist.Hist[Any]":
@@ -58,29 +130,110 @@ class Result(Answer, Summary):
         found = self.findings.y_null
         return _histogram(found.edges, np.r_[0.0, found.tail], np.r_[0.0, found.tail_errors])
 
-    def _keys(self) -> dict[str, Any]:
-        return layout.summary_object(self.findings.summary)
+    @property
+    def sign(self) -> int:
+        return 1 if self.tail == "right" else -1
 
-    def _objects(self) -> "Objects":
-        from rootpval.io.output import run_objects
+    def with_rows(self, count: int) -> Self:
+        """With no more than so many rows of toys."""
+        if len(self.findings.rows.status) <= count:
+            return self
+        findings = replace(self.findings, rows=self.findings.rows.first(max(count, 0)))
+        return replace(self, findings=findings, toys_tree_complete=False)
 
-        return run_objects(self.findings)
+    def slimmed(self, earlier: Sequence[Self], most_rows: int | None = None) -> Self:
+        room = sizes.MAX_STORED_TOYS if most_rows is None else most_rows
+        slim = self.with_rows(room - sum(len(part.findings.rows.status) for part in earlier))
+        return (
+            replace(slim, findings=replace(slim.findings, channels=earlier[0].findings.channels))
+            if earlier
+            else slim
+        )
 
-    def _sections(self) -> list[report.Section]:
-        return report.run_report(self)
+    def _layout(self) -> tuple[Objects, dict[str, Any]]:
+        return self.findings.layout(self.tail)
 
     @classmethod
-    def from_stored(cls, stored: "Stored") -> Self:
-        from rootpval.io.stored import read_findings
+    def _read_layout(cls, stored: "Stored") -> dict[str, Any]:
+        return {"findings": RunArrays.read(stored)}
 
-        return cls(read_findings(stored))
+    @property
+    def headline(self) -> str:
+        if self.p is None:
+            return "no p-value"
+        found = probability(self.p, self.p_error, self.p_is_bound)
+        return f"p {found} (upper bound)" if self.p_is_bound else f"p = {found}"
 
-    @classmethod
-    def merged(cls, named_parts: Iterable[tuple[str, Self]]) -> Self:
-        return cls(merge_findings((name, part.findings) for name, part in named_parts))
+    def _sections(self) -> list[Section]:
+        return [
+            Section(self.title or "Result", list(self._outcome())),
+            Section("Toys", list(self._toys())),
+            report.check_section(self.checks),
+            report.parameter_section(self.parameters, self.analysis.get("test", {}).get("null", {})),
+        ]
 
-    def __repr__(self) -> str:
-        return f"<Result: {report.headline(self)}>"
+    def _outcome(self) -> Iterator[Row]:
+        yield "statistic", f"{self.statistic}, {self.tail} tail"
+        if self.point:
+            yield "point", report.label(self.point)
+        if self.observed is not None:
+            yield "observed", number(self.observed, 10 if float(self.observed).is_integer() else 6)
+        yield from self._p_value()
+        if self.p_local is not None:
+            yield "local p", with_error(self.p_local, self.p_local_error) + z_beside(self.z_local)
+        if self.trials_factor is not None:
+            yield "trials factor", number(self.trials_factor)
+        if self.p_asymptotic is not None:
+            name = "asymptotic p" if self.p_local is None else "asymptotic local p"
+            yield name, number(self.p_asymptotic) + z_beside(self.z_asymptotic)
+        if self.p_alternative is not None:
+            yield (
+                "p of the alternative",
+                probability(self.p_alternative, self.p_alternative_error, self.p_alternative_is_bound),
+            )
+        if self.cls is not None:
+            yield "CLs", probability(self.cls, self.cls_error, self.cls_is_bound)
+        if at_bound := [name for name, fitted in self.parameters.items() if fitted.get("at_bound")]:
+            yield "fitted at a bound", ", ".join(at_bound)
+        if names := failed(self.checks):
+            yield "failed checks", ", ".join(names)
+
+    def _p_value(self) -> Iterator[Row]:
+        name, found = (
+            "p" if self.p_local is None else "global p",
+            probability(self.p, self.p_error, self.p_is_bound),
+        )
+        if self.p is None and self.p_partial is not None:
+            yield name, "none: toys from one best fit reach only part of this tail. Use proposal = auto."
+            yield (
+                "part reached",
+                f"{with_error(self.p_partial, self.p_partial_error)}  (not a p-value: p is larger)",
+            )
+        elif self.p is None:
+            yield name, "none: nothing was observed, so there are only distributions"
+        elif self.p_is_bound:
+            yield name, f"{found}  (upper bound, {BOUND_CONFIDENCE:.0%} confidence)"
+            if self.z is not None:
+                yield "z", f"> {report.outwards(self.z, ROUND_FLOOR)}  (lower bound)"
+        else:
+            yield name, found
+            if self.z is not None:
+                yield "z", with_error(self.z, self.z_error)
+
+    def _toys(self) -> Iterator[Row]:
+        yield "method", f"{self.method}: {self.reason}"
+        reuse = (
+            f", {self.toys_per_draw:,} per draw of the nuisance parameters" if self.toys_per_draw > 1 else ""
+        )
+        yield "generated", f"{self.toys:,}{reuse}"
+        counts = [] if self.tail_toys is None else [f"{self.tail_toys:,}"]
+        if self.effective_toys is not None:
+            counts.append(f"effectively {self.effective_toys:,.{1 if self.effective_toys < 10 else 0}f}")
+        if counts:
+            yield "in the tail", ", ".join(counts)
+        yield from self._work()
+        if not self.toys_tree_complete:
+            yield "stored rows", "only part of the toys"
 
 
 def _probabilities(found: Distribution) -> "hist.Hist[Any]":

@@ -1,49 +1,77 @@
-"""The result of a scan."""
+"""The result of a scan. docs/scans.md describes its directory."""
 
 import math
-from collections.abc import Iterable, Iterator
-from decimal import ROUND_CEILING
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import ROUND_FLOOR
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from rootpval._util.arrays import Floats
+from rootpval._util.names import identifiers
 from rootpval.errors import InputError, suggestion
-from rootpval.inference.scans.findings import BANDS, BOUND, FAILED, ScanFindings, ScanSummary, grid, label
-from rootpval.inference.scans.merging import merge_scans
 from rootpval.results import report
-from rootpval.results.base import Answer
-from rootpval.results.report import Row, Section
-from rootpval.results.run import Result
+from rootpval.results.base import OBJECTS, Objects
+from rootpval.results.grid import bin_edges, grid, rows_per_point
+from rootpval.results.report import Row, Section, label, probability, z_beside
+from rootpval.results.run import PValue, Result
 
 if TYPE_CHECKING:
-    from rootpval.io.output import Objects
-    from rootpval.io.stored import Stored
+    from rootpval.rootio.result_reading import Stored
 
-_LISTED_POINTS = 25
-_LISTED_OF_MANY = 10
+# The quantiles of CLs over toys of the null, from -2 to +2 standard deviations.
+BANDS = tuple(f"cls_expected_{band}" for band in ("m2", "m1", "median", "p1", "p2"))
+GOOD, BOUND, REFUSED = range(3)
+# Keys of the points that are gathered into maps. Each has a key NAME_error too.
+_MEASURED = ("p", "z", "p_alternative", "cls")
+_LISTED_POINTS, _LISTED_OF_MANY = 25, 10
 
 
-class Scan(Answer, ScanSummary):
-    """What a scan found. Every key of its JSON object is a read-only attribute; see `ScanSummary`.
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Scan(PValue):
+    """What a scan found. Its p is the global one.
 
     Attributes
     ----------
-    maps
-        By name, such as `p`, `cls` or `cls_expected_median`, an array with one dimension for each of
-        `axes`. NaN marks a missing value.
-    findings
-        Everything as plain arrays.
+    axes
+        The values of each scanned parameter, ascending. In the order of points, the last varies fastest.
+    nulls
+        How many different nulls the points have.
+    toys, global_toys
+        Generated under the null for the points, shared ones counted once, and for the global p-value.
+    failures
+        For each point that has no result, a dict of `index`, `point` and `error`.
+    results
+        By point. None where it failed.
+    bands : (points, 2, 5)
+        The expected CLs quantiles and their errors. NaN where there are none.
     """
 
     kind: ClassVar[str] = "scan"
-    findings: ScanFindings
-    maps: dict[str, Floats]
 
-    def __init__(self, findings: ScanFindings) -> None:
-        shape = [len(values) for values in findings.summary.axes.values()]
-        maps = {name: values.reshape(shape) for name, values in findings.columns().items()}
-        vars(self).update(vars(findings.summary), findings=findings, maps=maps)
+    axes: dict[str, list[float]]
+    best_point: dict[str, float] | None = None
+    confidence_level: float
+    nulls: int
+    global_toys: int = 0
+    failures: list[dict[str, Any]] = field(default_factory=list)
+    results: list[Result | None] = field(metadata=OBJECTS)
+    bands: Floats = field(metadata=OBJECTS)
+
+    @cached_property
+    def maps(self) -> dict[str, Floats]:
+        """Each quantity that some point has, with a dimension for each axis. NaN marks a missing value."""
+        names = ["observed", "p_asymptotic", *(name + end for name in _MEASURED for end in ("", "_error"))]
+        found = {
+            name: np.array([getattr(r, name, None) for r in self.results], dtype=float) for name in names
+        }
+        for band, name in enumerate(BANDS):
+            found[name], found[f"{name}_error"] = self.bands[:, :, band].T
+        status = [REFUSED if r is None else BOUND if r.p_is_bound else GOOD for r in self.results]
+        found["status"], shape = np.array(status, dtype=float), [len(values) for values in self.axes.values()]
+        return {name: values.reshape(shape) for name, values in found.items() if not np.isnan(values).all()}
 
     def at(self, /, **point: float) -> Result:
         """The result of one point. Values need to match the grid to six digits."""
@@ -58,47 +86,88 @@ class Scan(Answer, ScanSummary):
             if not math.isclose(values[position], wanted, rel_tol=1e-5, abs_tol=1e-9 * np.ptp(values)):
                 raise InputError(f"{name} = {wanted:g} is not on the grid. {values[position]:g} is nearest.")
             index = index * len(values) + position
-        if (findings := self.findings.points[index]) is None:
+        if (result := self.results[index]) is None:
             failure = next(failure for failure in self.failures if failure["index"] == index)
             raise InputError(f"The point {label(failure['point'])} failed: {failure['error']}")
-        return Result(findings)
+        return result
+
+    def stamped(self, stamp: Mapping[str, Any]) -> Self:
+        return replace(self, **stamp, results=[result and result.stamped(stamp) for result in self.results])
+
+    def slimmed(self, earlier: Sequence[Self]) -> Self:
+        results, most = list(self.results), rows_per_point(len(self.results))
+        for index, result in enumerate(results):
+            if result is not None and earlier:
+                before = [other for scan in earlier if (other := scan.results[index]) is not None]
+                results[index] = replace(result.slimmed(before, most), analysis=earlier[0].analysis)
+        return replace(self, results=results)
 
     def _keys(self) -> dict[str, Any]:
-        stated = {"kind": self.kind, "format_version": self.format_version, **vars(self.findings.summary)}
         columns = {name: values.ravel().tolist() for name, values in self.maps.items()}
         maps = {name: [None if math.isnan(v) else v for v in values] for name, values in columns.items()}
-        return stated | {"maps": maps | {"status": [int(status) for status in columns["status"]]}}
+        return super()._keys() | {"maps": maps | {"status": [int(status) for status in columns["status"]]}}
 
-    def _objects(self) -> "Objects":
-        from rootpval.io.scan_file import scan_objects
+    def _layout(self) -> tuple[Objects, dict[str, Any]]:
+        from rootpval.rootio.result_writing import with_errors
 
-        return scan_objects(self.findings, self._keys())
+        points, varied = (
+            grid(self.axes),
+            {name: values for name, values in self.axes.items() if len(values) > 1},
+        )
+        shown = (
+            {"point": range(len(points))}
+            if len(varied) > 2
+            else varied or dict([next(iter(self.axes.items()))])
+        )
+        axes = [(name, bin_edges(values)) for name, values in shown.items()]
+        objects: Objects = {}
+        for name in (name for name in self.maps if not name.endswith("_error")):
+            # ROOT cannot draw NaN, so a missing value is one that claims nothing.
+            values = np.nan_to_num(self.maps[name], nan=0.0 if name in ("z", "observed") else 1.0)
+            errors = np.nan_to_num(self.maps.get(f"{name}_error", np.zeros_like(values)))
+            values, errors = (
+                np.pad(a.reshape([len(v) for v in shown.values()]), 1) for a in (values, errors)
+            )
+            objects |= with_errors(f"scan/{name}", name, axes, values, errors, len(points))
+        table = {
+            branch: np.array([p[name] for p in points])
+            for name, branch in identifiers("at_", self.axes).items()
+        }
+        table |= {name: values.ravel() for name, values in self.maps.items()}
+        objects["scan/table"] = table | {"status": table["status"].astype(np.int32)}
+        for index, result in enumerate(self.results):
+            if result is not None:
+                objects |= {f"scan/points/{index}/{name}": item for name, item in result.objects().items()}
+        return objects, {}
 
     @classmethod
-    def from_stored(cls, stored: "Stored") -> Self:
-        from rootpval.io.scan_file import read_scan
+    def _read_layout(cls, stored: "Stored") -> dict[str, Any]:
+        from rootpval.rootio.result_reading import described
 
-        return cls(read_scan(stored))
+        maps, folder = stored.summary["maps"], stored.directory["scan/points"]
+        stored.refuse_added("scan/table", len(maps["status"]))
+        results = [
+            None if s == REFUSED else Result.read(described(folder[str(i)]))
+            for i, s in enumerate(maps["status"])
+        ]
+        bands = [[maps.get(name + end, [None] * len(results)) for name in BANDS] for end in ("", "_error")]
+        return {"results": results, "bands": np.array(bands, dtype=float).transpose(2, 0, 1)}
 
-    @classmethod
-    def merged(cls, named_parts: Iterable[tuple[str, Self]]) -> Self:
-        return cls(merge_scans((name, part.findings) for name, part in named_parts))
-
-    def __repr__(self) -> str:
-        outcome = "no global p-value" if self.p is None else f"global p {self._p(self.p_is_bound)}"
-        return f"<Scan: {len(self.findings.points):,} points, {outcome}>"
-
-    def _p(self, bound: bool) -> str:
-        return ("" if bound else "= ") + _p_value(self.p, self.p_error, bound)
+    @property
+    def headline(self) -> str:
+        found = ("" if self.p_is_bound else "= ") + probability(self.p, self.p_error, self.p_is_bound)
+        return f"{len(self.results):,} points, " + (
+            "no global p-value" if self.p is None else f"global p {found}"
+        )
 
     def _sections(self) -> list[Section]:
-        sections = [
-            Section(self.title or "Scan", list(self._outcome())),
-            Section("Warnings", [(warning,) for warning in self.warnings]),
+        outcome = Section(self.title or "Scan", list(self._outcome()))
+        return [
+            outcome,
             self._table(),
             Section("Toys", list(self._toys())),
+            report.check_section(self.checks),
         ]
-        return [section for section in sections if section.rows]
 
     def _outcome(self) -> Iterator[Row]:
         yield "statistic", f"{self.statistic}, {self.tail} tail"
@@ -107,8 +176,12 @@ class Scan(Answer, ScanSummary):
             yield name, span if len(values) > 1 else f"{values[0]:g}"
         if self.best_point is not None:
             yield "most significant", label(self.best_point)
-            yield "local p", _p_value(self.p_local, self.p_local_error, self.p_local_is_bound, self.z_local)
-        found = _p_value(self.p, self.p_error, self.p_is_bound, self.z)
+            yield (
+                "local p",
+                probability(self.p_local, self.p_local_error, self.p_local_is_bound)
+                + z_beside(self.z_local, self.p_local_is_bound),
+            )
+        found = probability(self.p, self.p_error, self.p_is_bound) + z_beside(self.z, self.p_is_bound)
         yield "global p", f"none: {self.reason}" if self.p is None else found
         if self.trials_factor is not None:
             yield "trials factor", report.number(self.trials_factor)
@@ -121,8 +194,8 @@ class Scan(Answer, ScanSummary):
                 )
 
     def _table(self) -> Section:
-        columns, points = self.findings.columns(), grid(self.axes)
-        shown, heading = np.flatnonzero(columns["status"] != FAILED), "Points"
+        columns, points = {name: values.ravel() for name, values in self.maps.items()}, grid(self.axes)
+        shown, heading = np.flatnonzero(columns["status"] != REFUSED), "Points"
         if len(points) > _LISTED_POINTS:
             order = np.argsort(columns["p"][shown], kind="stable") if "p" in columns else slice(0)
             shown, heading = shown[order][:_LISTED_OF_MANY], "The most significant points"
@@ -132,9 +205,10 @@ class Scan(Answer, ScanSummary):
             error = float(columns[f"{name}_error"][index]) if f"{name}_error" in columns else None
             if math.isnan(value):
                 return "-"
-            if name in ("p", "z") and columns["status"][index] == BOUND:
-                return _p_value(value, None, True) if name == "p" else f"> {value:.2f}"
-            return f"{value:z.2f}" if name == "z" else report.with_error(value, error)
+            is_bound = getattr(self.results[index], f"{'p' if name == 'z' else name}_is_bound", False)
+            if name == "z":
+                return f"> {report.outwards(value, ROUND_FLOOR)}" if is_bound else f"{value:z.2f}"
+            return probability(value, error, is_bound)
 
         titles = {"observed": "observed", "p": "local p", "z": "z", "cls": "CLs", BANDS[2]: "expected CLs"}
         names = [name for name in titles if name in columns]
@@ -145,17 +219,8 @@ class Scan(Answer, ScanSummary):
         return Section(heading, rows if names else [], (*self.axes, *map(titles.__getitem__, names)))
 
     def _toys(self) -> Iterator[Row]:
-        yield "ensemble", self.ensemble
         yield "null", "the same at every point" if self.nulls == 1 else f"{self.nulls:,} different ones"
         yield "generated", f"{self.toys:,} for the points"
         if self.method is not None:
             yield "global p", f"{self.method}. {self.reason}"
-        yield "evaluations", f"{self.evaluations:,}"
-        yield "failed fits", f"{self.failed_fits:,}"
-        yield "seed", str(self.seed) + (f" and {len(self.seeds) - 1:,} more" if len(self.seeds) > 1 else "")
-
-
-def _p_value(p: float | None, error: float | None, bound: bool, z: float | None = None) -> str:
-    if p is not None and bound:
-        return f"< {report.outwards(p, ROUND_CEILING)}" + ("" if z is None else f"  (z > {z:.2f})")
-    return report.with_error(p, error) + ("" if z is None else f"  (z = {z:z.2f})")
+        yield from self._work()

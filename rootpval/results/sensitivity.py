@@ -1,22 +1,72 @@
 """The result of a sensitivity."""
 
 import math
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from rootpval.inference.limits.sensitivity import SensitivitySummary
-from rootpval.results.account import BANDS, AccountedAnswer
-from rootpval.results.report import Row, Section, number, with_error
+import numpy as np
+
+from rootpval._util.arrays import Floats
+from rootpval.results.base import TALLIES, Inversion, Objects, tree_of
+from rootpval.results.report import BAND_NAMES, Row, Section, number, with_error
+from rootpval.toys.estimate import TailCurve
 
 
-class Sensitivity(AccountedAnswer, SensitivitySummary):
-    """Every key of its JSON object is a read-only attribute; see `SensitivitySummary`."""
+@dataclass(frozen=True)
+class Tails:
+    """What the toys gave, for the signed statistic.
+
+    Attributes
+    ----------
+    thresholds, quantiles
+        The null's tail around each threshold, and around each quantile of the alternative.
+    alternative
+        Its plain toys in order, of which the share `failed` may belong anywhere.
+    """
+
+    thresholds: list[TailCurve] = field(default_factory=list)
+    quantiles: list[TailCurve] = field(default_factory=list)
+    alternative: Floats = field(default_factory=lambda: np.empty(0))
+    failed: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Sensitivity(Inversion):
+    """Which values of the statistic are 3 and 5 sigma, and what significance to expect.
+
+    Attributes
+    ----------
+    thresholds
+        For each `z`: the first value `y` that reaches it and its true `p`, the `power` (the alternative's
+        chance to get there), each with an `_error`; `is_bound`; and `y_asymptotic`.
+    expected
+        For each quantile under the alternative, at `sigma` standard deviations: `y`, `p` and `z`, each with
+        an `_error`, and `is_bound`. It is empty without an alternative.
+    z_expected, z_expected_error, z_expected_is_bound
+        Those of the median.
+    z_asymptotic
+        The median by the Asimov data, where a formula exists.
+    curve
+        The null's tail: `y`, `p` and `p_error`.
+    """
 
     kind: ClassVar[str] = "sensitivity"
-    curve_key: ClassVar[str] = "curve"
+
+    tail: str
+    thresholds: list[dict[str, Any]]
+    expected: list[dict[str, Any]]
+    z_expected: float | None
+    z_expected_error: float | None
+    z_expected_is_bound: bool
+    z_asymptotic: float | None
+    curve: list[dict[str, Any]]
+    tallies: Tails = field(default=Tails(), metadata=TALLIES)
+
+    def _layout(self) -> tuple[Objects, dict[str, Any]]:
+        return tree_of("curve", self.curve), {}
 
     @property
     def headline(self) -> str:
-        """The outcome in a few words."""
         if self.expected:
             return f"median significance {_significance(self.expected[2])}"
         return ", ".join(f"{row['z']:g} sigma: y {self._reach(row)}" for row in self.thresholds)
@@ -44,18 +94,15 @@ class Sensitivity(AccountedAnswer, SensitivitySummary):
             for row in self.thresholds
         ]
         expected = [
-            (name, _value(row), _significance(row)) for name, row in zip(BANDS, self.expected, strict=False)
+            (name, _value(row), _significance(row))
+            for name, row in zip(BAND_NAMES, self.expected, strict=False)
         ]
-        return self._with_account(
-            [
-                Section(self.title or "Sensitivity", outcome),
-                Section("Thresholds", thresholds, ("", "y", "p there", "asymptotic y", "power")),
-                Section("Expected under the alternative", expected, ("", "y", "z")),
-            ]
-        )
-
-    def __repr__(self) -> str:
-        return f"<Sensitivity: {self.headline}>"
+        return [
+            Section(self.title or "Sensitivity", outcome),
+            Section("Thresholds", thresholds, ("", "y", "p there", "asymptotic y", "power")),
+            Section("Expected under the alternative", expected, ("", "y", "z")),
+            self._toy_section(),
+        ]
 
 
 def _value(row: dict[str, Any]) -> str:

@@ -68,6 +68,11 @@ class Statistic(ABC):
         return bool(self.likelihoods)
 
     @property
+    def is_costly(self) -> bool:
+        """Whether it gets the lower work limit."""
+        return self.fits
+
+    @property
     def wilks(self) -> Wilks | None:
         """Its distribution under the null in large samples, if known. With a free mass, the local one."""
         return None

@@ -121,7 +121,8 @@ def real_numbers(source: str, returned: Any, shape: tuple[int, ...], advice: str
         raise InputError(
             f"{source} returned shape {values.shape}, but must return {needed}. {advice}".strip()
         )
-    return values.astype(float)
+    numbers: Floats = values.astype(float)
+    return numbers
 
 
 def finite_numbers(source: str, returned: Any, shape: tuple[int, ...], advice: str = "") -> Floats:

@@ -8,6 +8,7 @@ the auxiliary counts.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -80,6 +81,10 @@ class Ensemble:
             )
 
     @property
+    def steering(self) -> Literal["counts"]:
+        return "counts"
+
+    @property
     def block_size(self) -> int:
         """How many toys to draw at a time."""
         return int(np.clip(_VALUES_PER_BLOCK // (len(self.means) + 8 * self.normals + self.events), 1, 8192))
@@ -150,6 +155,9 @@ class Ensemble:
             events.append(Events(values, sizes))
         counts[:, self.binned.bin_count :] = draw_counts(rng, means[:, self.binned.bin_count :], None, toys)
         return self.experiments(counts, events, truth.normals), counts
+
+    def plain(self, rng: np.random.Generator, unit: Integers) -> Experiments:
+        return self.draw(rng, self.draw_truth(rng, int(unit[-1]) + 1).take(unit))[0]
 
     def slopes(self, channel: int, truth: Truth) -> Floats:
         return self.cells.slopes(channel, truth.theta) if len(self.priors) else self._central_slopes[channel]

@@ -1,19 +1,16 @@
-"""Importance sampling from a mixture of tilted copies of the null.
+"""Importance sampling from a mixture, with weights that are exact whatever its components are."""
 
-A component multiplies each expected count by exp(tilt) and shifts the normals. Its likelihood ratio to
-the null is then linear in the toy, and exact whatever the tilts are.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import special
 
-from rootpval._util.arrays import Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval.model.vectorised import exponentiate
-from rootpval.toys.ensemble import Ensemble
-from rootpval.toys.sampler import Trial
-from rootpval.toys.tally import EVERY, LOG_WEIGHT, PARAMETERS, Tally, Y, tally_rows
+from rootpval.toys.tally import COLUMNS, EVERY, FLAG, LOG_WEIGHT, Tally, Y, tally_rows
+from rootpval.toys.target import Target
 
 _VALUES_AT_ONCE = 250_000
 # No toy has a smaller chance of being evaluated, so a wrong guess about it costs precision and no bias.
@@ -22,36 +19,28 @@ _LEAST_CHANCE = 0.025
 _EXPLAINED = 0.05
 
 
-def _products(first: Floats, second: Floats) -> Floats:
-    """first @ second.T without BLAS, whose rounding can depend on its number of threads."""
-    result: Floats = np.einsum("ti,ki->tk", first, second)
-    return result
+@dataclass(frozen=True)
+class Drawn:
+    """Toys, whether the priors allow each, and ln(L_component / L_null) for a slice of them."""
+
+    experiments: Any
+    valid: Flags
+    log_ratios: Callable[[slice], Floats]
 
 
-class Components:
-    """Tilts (components, counts) and shifts (components, normals) of one ensemble."""
+class Components(Protocol):
+    """Distributions whose ratios to the null are known.
 
-    def __init__(self, ensemble: Ensemble, tilts: Floats, shifts: Floats) -> None:
-        self.ensemble, self.tilts, self.shifts = ensemble, tilts, shifts
-        self._slopes, self._factors = np.hstack([tilts, shifts]), np.exp(tilts)
-        self._excess = np.expm1(tilts) * ensemble.poisson
-        self._central = self._normalisations(ensemble.means[None])
+    Attributes
+    ----------
+    exact
+        False if the ratios rest on a user's word.
+    """
 
-    def __len__(self) -> int:
-        return len(self.tilts)
+    exact: bool
 
-    def _normalisations(self, means: Floats) -> Floats:
-        total: Floats = _products(means, self._excess) + (self.shifts**2).sum(axis=1) / 2
-        for where, events in self.ensemble.totals:
-            total += events * np.log(
-                _products(means[:, where], self._factors[:, where]) / max(events, 1e-300)
-            )
-        return total
-
-    def log_ratios(self, counts: Floats, normals: Floats, means: Floats) -> Floats:
-        """ln(L_component / L_null) of shape (toys, components). `means` are the null's at these normals."""
-        constant = self._normalisations(means) if len(self.ensemble.priors) else self._central
-        return _products(np.hstack([counts, normals]), self._slopes) - constant
+    def draw(self, rng: np.random.Generator, chosen: Integers, unit: Integers) -> Drawn:
+        """A toy for each entry of `unit`, from the component that is `chosen` for that unit."""
 
 
 @dataclass(frozen=True)
@@ -71,21 +60,28 @@ class Mixture:
     rung_starts: Integers
     aimed: int
 
-    def rung_densities(self, counts: Floats, normals: Floats, means: Floats) -> tuple[Floats, Floats]:
-        """ln(L_mixture / L_null) of each toy, and the part of L_mixture that each rung gives."""
-        totals, parts = np.empty(len(counts)), np.empty((len(counts), len(self.rung_starts)))
-        step, log_shares = max(1, _VALUES_AT_ONCE // len(self.shares)), np.log(self.shares)
-        for first in range(0, len(counts), step):
-            rows = slice(first, first + step)
-            terms = self.components.log_ratios(
-                counts[rows], normals[rows], means[rows] if len(means) > 1 else means
-            )
-            terms += log_shares
-            totals[rows] = terms.max(axis=1)
-            terms -= totals[rows, None]
-            parts[rows] = np.add.reduceat(exponentiate(terms), self.rung_starts, axis=1)
-        sums = parts.sum(axis=1)
-        return totals + np.log(sums), parts / sums[:, None]
+    def rung_densities(self, drawn: Drawn, chosen: Integers) -> tuple[Floats, Floats, Floats]:
+        """Each toy's log weight and the part of its density that each rung gives, and `_calibration`."""
+        log_weights, rungs = np.empty(len(chosen)), np.empty((len(chosen), len(self.rung_starts)))
+        step, calibration = max(1, _VALUES_AT_ONCE // len(self.shares)), np.zeros(2)
+        for first in range(0, len(chosen), step):
+            toys = slice(first, first + step)
+            log_weights[toys], parts = posterior(drawn.log_ratios(toys), self.shares)
+            rungs[toys] = np.add.reduceat(parts, self.rung_starts, axis=1)
+            if not self.components.exact:
+                calibration += _calibration(chosen[toys], parts)
+        return log_weights, rungs, calibration
+
+
+def posterior(log_ratios: Floats, shares: Floats) -> tuple[Floats, Floats]:
+    """Each toy's log weight under a mixture, and the part of its density that each component gives."""
+    terms = np.add(log_ratios, np.log(shares), order="C")
+    largest = terms.max(axis=1, keepdims=True)
+    terms -= largest
+    parts = exponentiate(terms)
+    sums = parts.sum(axis=1, keepdims=True)
+    parts /= sums
+    return -(largest + np.log(sums))[:, 0], parts
 
 
 @dataclass(frozen=True)
@@ -104,58 +100,57 @@ class Thinning:
 
 @dataclass(frozen=True)
 class Importance:
-    """Flags the tail toys that no component aimed at the tail explains.
+    """Flags the toys that no component aimed at the tail explains, and those of a log weight above `heavy`.
 
     Attributes
     ----------
-    valid_share
-        How much of the priors is left after their truncation.
+    valid_share, scale_error
+        How much of the priors is left after their truncation, and its relative error.
     """
 
-    trial: Trial
+    target: Target[Any]
     mixture: Mixture
     valid_share: float = 1.0
+    scale_error: float = 0.0
     thinning: Thinning | None = None
+    heavy: float = np.inf
 
     @property
     def units_per_block(self) -> int:
-        return max(1, min(self.trial.draws_per_block, 4096 // self.trial.toys_per_draw))
+        return max(1, min(self.target.draws_per_block, 4096 // self.target.toys_per_draw))
 
-    def sample(self, rng: np.random.Generator, units: int, block: int) -> Tally:
-        trial, ensemble, mixture = self.trial, self.trial.ensemble, self.mixture
-        unit = np.repeat(np.arange(units), trial.toys_per_draw)
+    def sample(self, rng: np.random.Generator, units: int, block: int) -> list[Tally]:
+        target, mixture = self.target, self.mixture
+        unit = np.repeat(np.arange(units), target.toys_per_draw)
         chosen = rng.choice(len(mixture.shares), units, p=mixture.shares)
-        normals = rng.standard_normal((units, ensemble.normals)) + mixture.components.shifts[chosen]
-        truth = ensemble.truth(normals).take(unit)
-        experiments, counts = ensemble.draw(rng, truth, mixture.components.tilts[chosen[unit]])
-        log_ratios, parts = mixture.rung_densities(counts, truth.normals, truth.means)
-        log_weights = -log_ratios - np.log(self.valid_share * trial.toys_per_draw)
-
-        aimed, chances = parts[:, mixture.aimed :].sum(axis=1), truth.valid * 1.0
+        drawn = mixture.components.draw(rng, chosen, unit)
+        log_weights, parts, calibration = mixture.rung_densities(drawn, chosen[unit])
+        log_weights -= np.log(self.valid_share * target.toys_per_draw)
+        chances = drawn.valid * 1.0
         if self.thinning is not None:
             # The other rungs are there for the distribution, and are few.
-            chances *= np.clip(
-                np.maximum(self.thinning.chances(log_weights), 1 - parts[:, mixture.aimed]), _LEAST_CHANCE, 1
-            )
+            worth = np.maximum(self.thinning.chances(log_weights), 1 - parts[:, mixture.aimed])
+            chances *= np.clip(worth, _LEAST_CHANCE, 1)
         kept = np.flatnonzero(rng.random(len(unit)) < chances)
-        rows, audit = np.empty((0, PARAMETERS + len(ensemble.theta) * bool(trial.statistic.likelihoods))), 0.0
+        rows, audit = np.empty((0, COLUMNS)), 0.0
         if kept.size:
-            experiments = experiments if len(kept) == len(unit) else experiments.take(kept)
-            rows, values = trial.evaluate(experiments, log_weights[kept] - np.log(chances[kept]))
-            heaviest = np.where(rows[:, Y] >= trial.binning.tail, rows[:, LOG_WEIGHT], -np.inf).argmax()
-            audit = trial.audit(experiments, values, int(heaviest), block)
-        unexplained = (rows[:, Y] >= trial.binning.tail) & (aimed[kept] < _EXPLAINED)
-        tally = tally_rows(trial.binning, rows, unit[kept], units, len(unit), unexplained)
-
+            experiments = drawn.experiments if len(kept) == len(unit) else drawn.experiments.take(kept)
+            rows, values = target.evaluate(experiments, log_weights[kept] - np.log(chances[kept]))
+            heaviest = np.where(rows[:, Y] >= target.binning.tail, rows[:, LOG_WEIGHT], -np.inf).argmax()
+            audit = target.audit(experiments, values, int(heaviest), block)
+        unexplained = parts[kept, mixture.aimed :].sum(axis=1) < _EXPLAINED
+        rows[:, FLAG] = unexplained | (log_weights[kept] > self.heavy)
+        tally = tally_rows(target.binning, rows, unit[kept], units, len(unit)).trimmed(target.keep, rng)
         # Weights need no fit, so their mean can use every toy.
-        sums = np.bincount(unit, np.exp(np.minimum(log_weights, 300)) * truth.valid)
+        sums = np.bincount(unit, np.exp(np.minimum(log_weights, 300)) * drawn.valid)
         with np.errstate(divide="ignore"):
             tally.sets[:, EVERY] = np.log([sums.sum(), (sums**2).sum()])
         rung = np.searchsorted(mixture.rung_starts, chosen, side="right") - 1
-        return replace(tally, audit=audit, rungs=rung_overlaps(rung, parts[:: trial.toys_per_draw]))
+        overlaps = _rung_overlaps(rung, parts[:: target.toys_per_draw])
+        return [replace(tally, audit=audit, rungs=np.column_stack([overlaps, calibration]))]
 
 
-def rung_overlaps(rung: Integers, parts: Floats) -> Floats:
+def _rung_overlaps(rung: Integers, parts: Floats) -> Floats:
     """A rung's toys belong as much to its neighbour as the neighbour's do to it (Bennett's identity).
 
     That holds under any weighting. An even one shows wrong shares, and a sloping one wrong slopes.
@@ -166,3 +161,13 @@ def rung_overlaps(rung: Integers, parts: Floats) -> Floats:
     sums = [(terms.sum(axis=0), (terms * slopes).sum(axis=0))]
     sums.append((variances.sum(axis=0), (variances * slopes**2).sum(axis=0)))
     return np.reshape(sums, (2, -1))
+
+
+def _calibration(chosen: Integers, parts: Floats) -> Floats:
+    """A sum that vanishes if `parts` are the chances that a toy came from each component, and its variance.
+
+    It shows a density that is too wide or too narrow, to which the overlaps are blind by symmetry.
+    """
+    scores = np.log(np.maximum(parts, 1e-4))
+    scores -= (parts * scores).sum(axis=1, keepdims=True)
+    return np.array([scores[np.arange(len(chosen)), chosen].sum(), (parts * scores**2).sum()])

@@ -1,31 +1,51 @@
 """Toys drawn from the hypothesis itself."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from rootpval.toys.sampler import Trial
-from rootpval.toys.tally import Tally, Y, tally_rows
+from rootpval.errors import InputError
+from rootpval.toys.tally import COLUMNS, Tally, Y, tally_rows
+from rootpval.toys.target import Target
 
-AUDIT_EVERY = 8  # blocks
+_AUDIT_EVERY = 8  # blocks
+# Blocks stay short enough to be spread over workers, and long enough to hide the cost of a call.
+_EVALUATIONS_PER_BLOCK = 100_000
+_FEWEST_TOYS_PER_BLOCK = 500
 
 
 @dataclass(frozen=True)
 class Plain:
-    trial: Trial
+    """Each toy of the first target's ensemble serves all the targets."""
+
+    targets: Sequence[Target[Any]]
 
     @property
     def units_per_block(self) -> int:
-        return self.trial.draws_per_block
+        first, evaluations = self.targets[0], sum(target.statistic.evaluations for target in self.targets)
+        toys = max(_EVALUATIONS_PER_BLOCK // evaluations, _FEWEST_TOYS_PER_BLOCK)
+        return min(first.draws_per_block, math.ceil(toys / first.toys_per_draw))
 
-    def sample(self, rng: np.random.Generator, units: int, block: int) -> Tally:
-        trial, ensemble = self.trial, self.trial.ensemble
-        unit = np.repeat(np.arange(units), trial.toys_per_draw)
-        experiments, _ = ensemble.draw(rng, ensemble.draw_truth(rng, units).take(unit))
-        rows, values = trial.evaluate(experiments, -np.log(trial.toys_per_draw))
-        audit = (
-            trial.audit(experiments, values, int(rows[:, Y].argmax()), block)
-            if block % AUDIT_EVERY == 0
-            else 0.0
-        )
-        return replace(tally_rows(trial.binning, rows, unit, units, len(unit)), audit=audit)
+    def sample(self, rng: np.random.Generator, units: int, block: int) -> list[Tally]:
+        reuse = self.targets[0].toys_per_draw
+        unit = np.repeat(np.arange(units), reuse)
+        experiments, tallies = self.targets[0].ensemble.plain(rng, unit), []
+        for target in self.targets:
+            try:
+                rows, values = target.evaluate(experiments, -np.log(reuse))
+            except InputError as error:
+                if len(self.targets) == 1:
+                    raise
+                empty = tally_rows(target.binning, np.empty((0, COLUMNS)), unit[:0], units, len(unit))
+                tallies.append(replace(empty, refusal=str(error)))
+                continue
+            tally = tally_rows(target.binning, rows, unit, units, len(unit)).trimmed(target.keep, rng)
+            if block % _AUDIT_EVERY == 0:
+                tally = replace(
+                    tally, audit=target.audit(experiments, values, int(rows[:, Y].argmax()), block)
+                )
+            tallies.append(tally)
+        return tallies

@@ -11,32 +11,34 @@ import numpy as np
 from rootpval._util.arrays import Floats, Integers
 from rootpval.fit.fits import FAILED, REFITTED
 from rootpval.toys import moves
+from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.moves import Walkers
-from rootpval.toys.sampler import Trial
-from rootpval.toys.tally import LOG_WEIGHT, STATUS, Tally, Y, tally_rows
+from rootpval.toys.tally import FAILED_OUTSIDE, LOG_WEIGHT, STATUS, Tally, Y, tally_rows
+from rootpval.toys.target import Target
+from rootpval.toys.tuning import SMALLEST_P
 
 CHAIN_LENGTH = 10
 _SURVIVING = 0.25
 _ACCEPTANCE = 0.35
 _PILOT_CHAINS = 100
 _PATIENCE = 10  # populations in which the pilot may fail to climb
-_LEAST_LOG_P = -690.0
 _VALUES_IN_MEMORY = 20_000_000
 
 
-def most_chains(trial: Trial) -> int:
+def most_chains(target: Target[Ensemble]) -> int:
     """How many chains one population can have in memory."""
-    width = 2 * len(trial.ensemble.means) + trial.ensemble.normals + trial.ensemble.events
+    ensemble = target.ensemble
+    width = 2 * len(ensemble.means) + ensemble.normals + ensemble.events + target.statistic.evaluations
     return int(np.clip(_VALUES_IN_MEMORY / (CHAIN_LENGTH * width), 10, 1000))
 
 
 class _Population:
     """Toys with their rows. It counts the work spent on them."""
 
-    def __init__(self, trial: Trial, rng: np.random.Generator, toys: int) -> None:
-        self.trial, self.rng, self.statuses = trial, rng, np.zeros(3, dtype=np.int64)
-        self.walkers, experiments = moves.start(trial.ensemble, rng, toys)
-        self.rows = self._counted(trial.evaluate(experiments, 0.0)[0])
+    def __init__(self, target: Target[Ensemble], rng: np.random.Generator, toys: int) -> None:
+        self.target, self.rng, self.statuses = target, rng, np.zeros(3, dtype=np.int64)
+        self.walkers, experiments = moves.start(target.ensemble, rng, toys)
+        self.rows = self._counted(target.evaluate(experiments, 0.0)[0])
         self.order = np.arange(toys)
 
     @property
@@ -53,8 +55,8 @@ class _Population:
         walkers, rows = [self.walkers.take(self.order[seeds])], [self.rows[self.order[seeds]]]
         chains = np.arange(len(seeds))
         for _ in range(CHAIN_LENGTH - 1):
-            proposed, experiments = moves.move(self.trial.ensemble, self.rng, walkers[-1], stride)
-            proposed_rows = self._counted(self.trial.evaluate(experiments, 0.0)[0])
+            proposed, experiments = moves.move(self.target.ensemble, self.rng, walkers[-1], stride)
+            proposed_rows = self._counted(self.target.evaluate(experiments, 0.0)[0])
             accepted = proposed_rows[:, Y] > level
             walkers.append(Walkers.joined([walkers[-1], proposed]).take(chains + accepted * len(chains)))
             rows.append(np.where(accepted[:, None], proposed_rows, rows[-1]))
@@ -88,10 +90,10 @@ class Levels:
     evaluations: int
 
 
-def find_levels(trial: Trial, rng: np.random.Generator, evaluations: float) -> Levels:
+def find_levels(target: Target[Ensemble], rng: np.random.Generator, evaluations: float) -> Levels:
     """CrossEntropy towards the threshold with one population, for at most so many evaluations."""
-    chains = min(_PILOT_CHAINS, most_chains(trial))
-    population, tail = _Population(trial, rng, chains * CHAIN_LENGTH), trial.binning.tail
+    chains = min(_PILOT_CHAINS, most_chains(target))
+    population, tail = _Population(target, rng, chains * CHAIN_LENGTH), target.binning.tail
     levels: list[float] = []
     strides: list[float] = []
     stride, log_p, stuck = 0.5, 0.0, 0
@@ -101,7 +103,12 @@ def find_levels(trial: Trial, rng: np.random.Generator, evaluations: float) -> L
         if level == y[-1]:  # Ties at the top leave no survivors, so drop only what is below them.
             level = y[y < level].max(initial=-np.inf)
         reached = (y >= tail).mean() >= 0.7 * _SURVIVING or level >= tail
-        if reached or stuck > _PATIENCE or log_p < _LEAST_LOG_P or population.statuses.sum() > evaluations:
+        if (
+            reached
+            or stuck > _PATIENCE
+            or log_p < np.log(SMALLEST_P)
+            or population.statuses.sum() > evaluations
+        ):
             return Levels(
                 np.array(levels), np.array(strides), bool(y[-1] >= tail), int(population.statuses.sum())
             )
@@ -120,17 +127,17 @@ def find_levels(trial: Trial, rng: np.random.Generator, evaluations: float) -> L
 class Splitting:
     """A unit is a replica with this many chains."""
 
-    trial: Trial
+    target: Target[Ensemble]
     levels: Levels
     chains: int
 
     @property
     def units_per_block(self) -> int:
-        return max(1, min(12, most_chains(self.trial) // self.chains))
+        return max(1, min(12, most_chains(self.target) // self.chains))
 
-    def sample(self, rng: np.random.Generator, units: int, block: int) -> Tally:
+    def sample(self, rng: np.random.Generator, units: int, block: int) -> list[Tally]:
         size = self.chains * CHAIN_LENGTH
-        population = _Population(self.trial, rng, units * size)
+        population = _Population(self.target, rng, units * size)
         alive, log_weights = np.arange(units), np.full(units, -np.log(size))
         rows, unit = [], []
         for level, stride in zip([*self.levels.values, None], [*self.levels.strides, 0.0], strict=True):
@@ -148,16 +155,20 @@ class Splitting:
                 np.concatenate([population.seeds(g, self.chains) for g in groups if g.size]), level, stride
             )
         every, toys = np.vstack(rows), int(population.statuses.sum())
-        tally = tally_rows(self.trial.binning, every, np.concatenate(unit), units, toys)
+        tally = tally_rows(self.target.binning, every, np.concatenate(unit), units, toys)
         failed, refitted = map(int, population.statuses[[FAILED, REFITTED]])
-        return replace(
-            tally, evaluations=toys, failed=failed, refitted=refitted, audit=self._audit(population, block)
-        )
+        if failed and level is None:
+            # A chain may have rejected a move only because its fit failed, and that toy may be in the tail.
+            share = (len(self.levels.values) + 1) * failed / toys / _ACCEPTANCE
+            hidden = np.logaddexp.reduce(rows[-1][:, LOG_WEIGHT]) + np.log(share)
+            tally.sets[0, FAILED_OUTSIDE] = max(tally.sets[0, FAILED_OUTSIDE], hidden)
+        tally, audit = tally.trimmed(self.target.keep, rng), self._audit(population, block)
+        return [replace(tally, evaluations=toys, failed=failed, refitted=refitted, audit=audit)]
 
     def _audit(self, population: _Population, block: int) -> float:
-        if not self.trial.statistic.likelihoods:
+        if not self.target.statistic.fits:
             return 0.0
         # Walkers do not keep their experiments, so take ones from a step nearby.
         walkers = population.walkers.take(population.order[np.argsort(-population.y)[:1]])
-        _, experiments = moves.move(self.trial.ensemble, population.rng, walkers, 1e-6)
-        return self.trial.audit(experiments, self.trial.statistic(experiments), 0, block)
+        _, experiments = moves.move(self.target.ensemble, population.rng, walkers, 1e-6)
+        return self.target.audit(experiments, self.target.statistic(experiments), 0, block)

@@ -9,7 +9,7 @@ from iminuit import Minuit
 from scipy import special, stats
 from truth import POSITIVE, analysis, counting, deviance, problem_of, template
 
-from rootpval import Analysis
+from rootpval import Analysis, Toys
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_fast, fit_slow
 from rootpval.model.likelihood import Likelihood
@@ -118,7 +118,7 @@ def two_peaks_q(x):
 
 def test_two_peaks_against_one():
     rng, problem = np.random.default_rng(1), problem_of(two_peaks())
-    ensemble = problem.ensemble()
+    ensemble = problem.target(Toys()).ensemble
     toys = ensemble.draw(rng, ensemble.draw_truth(rng, 20))[0]
     events = toys.events[0].values
     for row, moved in zip(events, itertools.cycle([0, 1, 3, 20])):
@@ -183,7 +183,7 @@ def everything():
 
 def toys_and_likelihood(toys, **options):
     problem, rng = problem_of(everything()), np.random.default_rng(1)
-    ensemble, model = problem.ensemble(), problem.model
+    ensemble, model = problem.target(Toys()).ensemble, problem.model
     return (
         ensemble.draw(rng, ensemble.draw_truth(rng, toys))[0],
         Likelihood(model, model.free, **options),

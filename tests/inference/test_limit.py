@@ -13,9 +13,10 @@ from scipy import special, stats
 import rootpval
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_fast
-from rootpval.inference.limits import cls
-from rootpval.inference.limits.crossing import Hunt, Readings
+from rootpval.inference import cls
+from rootpval.inference.crossing import CrossingSearch, Readings
 from rootpval.plots import plot_result
+from rootpval.toys.estimate import Estimate
 
 TESTS = Path(__file__).parents[1]
 
@@ -247,9 +248,10 @@ def hunted(curve, rng, start):
         return True
 
     def readings():
-        return Readings.of(*np.reshape(rows, (-1, 3)).T, np.ones(len(rows), dtype=bool), 0.05)
+        x, found = np.array([row[0] for row in rows]), [Estimate(*row[1:]) for row in rows]
+        return Readings.of(x, found, np.ones(len(rows), dtype=bool), 0.05)
 
-    hunt = Hunt(readings, measure, 0.05, start, 1.5, np.inf)
+    hunt = CrossingSearch(readings, measure, 0.05, start, 1.5, np.inf)
     hunt.run(0.05)
     return hunt.result()
 
@@ -280,12 +282,12 @@ def test_a_file_reads_back(counted, tmp_path):
         assert file.classname_of("points") == "TTree"
         stored = np.array([point["expected"][4] for point in counted.points], dtype=float)
         np.testing.assert_array_equal(file["points/expected_4"].array(library="np"), stored)
-    with pytest.raises(rootpval.InputError, match="not a limit"):
+    with pytest.raises(rootpval.InputError, match="seed 1"):
         rootpval.merge([counted, again])
 
 
 def test_the_first_format_still_opens():
-    result = rootpval.read_result(TESTS / "format_1_limit.root")
+    result = rootpval.read_result(TESTS / "stored/format_1_limit_of_nothing.root")
     assert_agrees(result, exact.counting_limits(0.1, 0) / 4.166929)
 
 

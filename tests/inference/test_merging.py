@@ -1,20 +1,17 @@
-import dataclasses
 import math
 
 import numpy as np
 import pytest
-from known_findings import changed, counting, discovery, poisson_toys
+from known_results import changed, counting, discovery, p_value_keys, poisson_toys
 from scipy import stats
 
 from rootpval._util import sizes
 from rootpval.errors import InputError
-from rootpval.inference.findings import p_value_keys
-from rootpval.results.kinds import merge
-from rootpval.results.run import Result
+from rootpval.inference.merge import merge
 
 
 def merged(*parts):
-    return merge(Result(part) for part in parts)
+    return merge(parts)
 
 
 def near(value, rel=1e-12):
@@ -30,23 +27,23 @@ def test_parts_give_what_one_run_of_all_their_toys_gives(side, observed):
     ]
     whole = counting(observed=observed, side=side, values=pooled)
     for key in ("p", "z", "p_alternative", "cls", "toys", "evaluations", "tail_toys"):
-        assert getattr(result, key) == near(getattr(whole.summary, key)), key
+        assert getattr(result, key) == near(getattr(whole, key)), key
     for key in ("p_error", "z_error", "p_alternative_error", "cls_error", "effective_toys"):
-        assert getattr(result, key) == near(getattr(whole.summary, key), 0.01), key
+        assert getattr(result, key) == near(getattr(whole, key), 0.01), key
     for name in ("y_null", "y_alternative"):
-        mine, theirs = getattr(result.findings, name), getattr(whole, name)
+        mine, theirs = getattr(result.findings, name), getattr(whole.findings, name)
         assert mine.toys == theirs.toys
         np.testing.assert_allclose(mine.probabilities, theirs.probabilities, rtol=1e-12)
         np.testing.assert_allclose(mine.tail, theirs.tail, rtol=1e-12)
         np.testing.assert_allclose(mine.errors, theirs.errors, rtol=0.01)
-    np.testing.assert_allclose(result.findings.rows.log_weight, whole.rows.log_weight)
+    np.testing.assert_allclose(result.findings.rows.log_weight, whole.findings.rows.log_weight)
     np.testing.assert_array_equal(result.findings.rows.statistic, pooled[0])
     assert (result.seed, result.seeds, result.toys_tree_complete) == (1, [1, 2, 3], True)
 
 
 def test_parts_without_a_toy_in_the_tail_count_as_zero():
     parts = [counting(seed, 500, observed=12.0) for seed in range(40)]
-    assert 0 < sum(part.summary.p_is_bound for part in parts) < 40
+    assert 0 < sum(part.p_is_bound for part in parts) < 40
     result = merged(*parts)
     assert not result.p_is_bound
     assert result.p == near(result.tail_toys / 20_000)
@@ -64,9 +61,9 @@ def test_a_doubtful_weighted_part_makes_a_bound():
     good = discovery(1, p_local=1e-8, p_local_error=1e-9)
     result = merged(good, discovery(2, **p_value_keys(1e-4, 0, bound=True)))
     assert result.p_is_bound
-    assert result.p == near((1e-4 + good.summary.p + stats.norm.isf(0.05) * good.summary.p_error) / 2)
+    assert result.p == near((1e-4 + good.p + stats.norm.isf(0.05) * good.p_error) / 2)
     assert (result.z_error, result.trials_factor) == (None, None)
-    assert merge([result, Result(discovery(3))]).p_is_bound
+    assert merge([result, discovery(3)]).p_is_bound
 
 
 def test_empty_plain_toys_cannot_dilute_weighted_ones():
@@ -81,27 +78,30 @@ def test_empty_plain_toys_cannot_dilute_weighted_ones():
 def test_errors_too_small_to_square(tmp_path):
     paths = [tmp_path / f"{seed}.root" for seed in range(4)]
     for seed, path in enumerate(paths):
-        Result(discovery(seed, q=1000.0)).write(path)
+        discovery(seed, q=1000.0, method="splitting").write(path)
     result = merge(paths)
-    assert result.p_error == near(0.025 * stats.norm.sf(math.sqrt(1000)))
-    assert result.effective_toys == near(1600)
+    # As from the spread of all 8,000 toys about their common mean.
+    relative = 0.05 * math.sqrt(1999 / 7999)
+    assert result.p_error == near(relative * stats.norm.sf(math.sqrt(1000)))
+    assert result.effective_toys == near(relative**-2)
     y = result.findings.y_null
-    np.testing.assert_allclose(y.errors, 0.025 * y.probabilities, rtol=1e-12)
-    np.testing.assert_allclose(y.tail_errors, 0.025 * y.tail, rtol=1e-12)
+    np.testing.assert_allclose(y.errors, relative * y.probabilities, rtol=1e-12)
+    np.testing.assert_allclose(y.tail_errors, relative * y.tail, rtol=1e-12)
 
 
 def test_derived_values_are_recomputed():
     failed = {"mean_weight": {"value": 9.0, "limit": 4.0, "passed": False}}
     result = merged(
         discovery(1, toys=1000, p_local=1e-8, p_local_error=4e-9, failed_fits=1),
-        discovery(
-            2, toys=3000, p_local=2e-8, p_local_error=1e-9, failed_fits=2, checks=failed, warnings=["Hm."]
-        ),
+        discovery(2, toys=3000, p_local=2e-8, p_local_error=1e-9, failed_fits=2, warnings=["Hm."]),
     )
-    assert (result.p_local, result.p_local_error) == near((1.75e-8, 1.25e-9))
+    squares = 1000 * (999 * 4**2 + 7.5**2) + 3000 * (2999 * 1**2 + 2.5**2)
+    assert (result.p_local, result.p_local_error) == near((1.75e-8, 1e-9 * math.sqrt(squares / 4000 / 3999)))
     assert result.z_local == near(stats.norm.isf(1.75e-8))
     assert result.trials_factor == near(stats.norm.sf(5) / 1.75e-8)
-    assert (result.failed_fits, result.checks, result.warnings) == (3, failed, ["In 1 of 2 parts: Hm."])
+    assert (result.failed_fits, result.warnings) == (3, ["In 1 of 2 parts: Hm."])
+    result = merged(discovery(1), discovery(2, checks=failed))
+    assert (result.checks, result.p_is_bound) == (failed, True)
 
 
 def test_no_p_value_stays_none():
@@ -113,7 +113,7 @@ def test_no_p_value_stays_none():
 
 
 def test_merging_in_steps_changes_nothing():
-    a, b, c = (Result(counting(seed, 700 * seed)) for seed in (1, 2, 3))
+    a, b, c = (counting(seed, 700 * seed) for seed in (1, 2, 3))
     steps, once = merge([merge([a, b]), c]), merge([a, b, c])
     for key in ("p", "p_error", "cls", "cls_error", "seeds", "effective_toys"):
         assert getattr(steps, key) == near(getattr(once, key), 1e-9)
@@ -152,7 +152,7 @@ def test_bins_and_arguments():
     other = discovery(2)
     assert merged(discovery(1), changed(other, observed=25 + 1e-12)).observed == 25
     with pytest.raises(InputError, match="bins in y_null"):
-        merged(discovery(1), dataclasses.replace(other, y_null=counting().y_null))
+        merged(discovery(1), changed(other, y_null=counting().findings.y_null))
     with pytest.raises(InputError, match="nothing to merge"):
         merge([])
     with pytest.raises(InputError, match="list"):
@@ -161,7 +161,7 @@ def test_bins_and_arguments():
 
 def test_the_doubt_from_failed_fits_does_not_shrink():
     parts = [counting(seed, 2000) for seed in range(4)]
-    doubtful = [changed(p, failed_fits=40, p_error=math.hypot(p.summary.p_error, 0.02)) for p in parts]
+    doubtful = [changed(p, failed_fits=40, p_error=math.hypot(p.p_error, 0.02)) for p in parts]
     assert merged(*doubtful).p_error == near(math.hypot(merged(*parts).p_error, 0.02), 1e-3)
 
 

@@ -11,7 +11,7 @@ from rootpval import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_fast
 from rootpval.proposals import gradients
-from rootpval.toys.importance import Components
+from rootpval.toys.tilts import Tilts
 
 N = np.arange(400.0)
 PROBABILITIES = stats.poisson.pmf(N, 100)
@@ -103,16 +103,16 @@ def test_a_badly_aimed_mixture_is_caught_or_repaired(monkeypatch, factor):
 
 
 def test_wrong_weights_fail_the_checks(monkeypatch):
-    right = Components.log_ratios
-    monkeypatch.setattr(Components, "log_ratios", lambda *arguments: 1.3 * right(*arguments))
+    right = Tilts.log_ratios
+    monkeypatch.setattr(Tilts, "log_ratios", lambda *arguments: 1.3 * right(*arguments))
     forced = excess().run(seed=1, observed=30, method="importance", toys=20_000)
     assert forced.p_is_bound
     assert not forced.checks["rung_pull"]["passed"]
 
 
 def test_weights_with_a_wrong_normalisation_fail_the_checks(monkeypatch):
-    right = Components.log_ratios
-    monkeypatch.setattr(Components, "log_ratios", lambda *arguments: right(*arguments) + 0.7)
+    right = Tilts.log_ratios
+    monkeypatch.setattr(Tilts, "log_ratios", lambda *arguments: right(*arguments) + 0.7)
     forced = excess().run(seed=1, observed=30, method="importance", toys=20_000)
     assert forced.p_is_bound
     assert not forced.checks["mean_weight_pull"]["passed"]

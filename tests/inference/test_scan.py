@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ from scipy import special, stats
 
 from rootpval import Analysis, InputError
 from rootpval._util import sizes
-from rootpval.inference.scans.findings import BANDS, FAILED
 from rootpval.parallel import checkpoint, workers
+from rootpval.results.scan import BANDS, REFUSED
+from rootpval.statistics.largest import Largest
+from rootpval.toys.tilts import Tilts
 
 UNEQUAL = [3.0, 0.02, 40.0, 9.0, 0.7, 150.0]
 
@@ -164,7 +167,7 @@ def test_points_that_fail_leave_the_others():
     result = separate_bins([5.0] * 5, [11, 5, 5, 5, 5], picky).scan(seed=1, toys=50_000)
     assert [failure["point"]["mass"] for failure in result.failures] == [1.5, 2.5]
     assert all("picky raised" in failure["error"] for failure in result.failures)
-    np.testing.assert_array_equal(result.maps["status"] == FAILED, np.isnan(result.maps["p"]))
+    np.testing.assert_array_equal(result.maps["status"] == REFUSED, np.isnan(result.maps["p"]))
     assert agrees(result.p, result.p_error, global_p_of_separate_bins([5.0] * 3, [11, 5, 5]))
     assert "2 of 5 points failed" in str(result)
     with pytest.raises(InputError, match="no such luck"):
@@ -197,7 +200,7 @@ def test_a_stopped_scan_resumes_to_the_same_result(tmp_path, monkeypatch):
     starts = {}
 
     def stop(label, done, blocks):
-        if "global" in label and done == 5:
+        if "global" in label and done == 1:
             raise KeyboardInterrupt
 
     options = {"precision": 0.15, "checkpoint": tmp_path / "kept"}
@@ -208,3 +211,35 @@ def test_a_stopped_scan_resumes_to_the_same_result(tmp_path, monkeypatch):
     whole = deep_scan().scan(seed=3, precision=0.15)
     assert resumed.to_json() == whole.to_json()
     assert resumed.at(mass=0.5).to_json() == whole.at(mass=0.5).to_json()
+
+
+def test_the_global_p_value_has_the_checks_of_a_run():
+    checks = deep_scan().scan(seed=1, precision=0.15).checks
+    assert {
+        "audit",
+        "effective_toys",
+        "largest_weight_share",
+        "mean_weight_pull",
+        "rung_pull",
+    } <= checks.keys()
+
+
+def test_wrong_weights_make_the_global_p_value_a_bound(monkeypatch):
+    draw = Tilts.draw
+
+    def wrong_for_the_grid(self, *arguments):
+        drawn = draw(self, *arguments)
+        aimed_at_several = (self.tilts.max(axis=0) > 0.5).sum() > 1
+        return replace(drawn, log_ratios=lambda toys: drawn.log_ratios(toys) + 0.7 * aimed_at_several)
+
+    monkeypatch.setattr(Tilts, "draw", wrong_for_the_grid)
+    result = deep_scan().scan(seed=1, toys=20_000)
+    assert result.p_is_bound and not result.p_local_is_bound
+    assert not result.checks["mean_weight_pull"]["passed"]
+
+
+def test_a_failed_audit_moves_the_global_p_value_to_minuit(monkeypatch, caplog):
+    monkeypatch.setattr(Largest, "audit", lambda *_: 1.0)
+    result = deep_scan().scan(seed=1, toys=300)
+    assert "through Minuit" in caplog.text
+    assert result.tallies["global"].fitter == "minuit" and "audit" not in result.checks

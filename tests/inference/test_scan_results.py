@@ -16,8 +16,8 @@ from scipy import stats
 
 import rootpval
 from rootpval import InputError, merge, read_result
-from rootpval.inference.scans import findings as scan_findings
 from rootpval.plots import plot_result
+from rootpval.results import grid
 
 HERE = Path(__file__).parents[1]
 
@@ -66,12 +66,12 @@ def test_a_scan_comes_back_as_it_was(plane, tmp_path):
     for again in (read_result(tmp_path / "scan.root"), pickle.loads(pickle.dumps(plane))):
         assert json.dumps(again.to_json(), allow_nan=False) == json.dumps(plane.to_json())
         assert again.at(s=6, c=4).to_json() == plane.at(s=6, c=4).to_json()
-        np.testing.assert_array_equal(again.findings.bands, plane.findings.bands)
+        np.testing.assert_array_equal(again.bands, plane.bands)
         assert (str(again), repr(again)) == (str(plane), repr(plane))
 
 
 def test_a_stored_scan_of_format_1_opens():
-    result = read_result(HERE / "scan_format_1.root")
+    result = read_result(HERE / "stored/format_1_scan_with_a_failure.root")
     assert result.axes == {"s": [-9, 2, 6]}
     assert [failure["index"] for failure in result.failures] == [0]
     assert abs(result.p - stats.poisson.sf(4, 4)) < 4 * result.p_error
@@ -88,10 +88,10 @@ def test_points_off_the_grid_are_refused(plane, point, message):
 
 
 def test_stored_rows_are_capped(monkeypatch):
-    monkeypatch.setattr(scan_findings, "_STORED_ROWS", 300)
+    monkeypatch.setattr(grid, "_STORED_ROWS", 300)
     parts = [counting({"s": [1, 2, 3]}, 5).scan(seed=seed, toys=500) for seed in (1, 2)]
     for result in (parts[0], merge(parts)):
-        assert [len(point.rows.statistic) for point in result.findings.points] == [100] * 3
+        assert [len(point.findings.rows.statistic) for point in result.results] == [100] * 3
         assert not result.at(s=1).toys_tree_complete
 
 

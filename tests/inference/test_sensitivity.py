@@ -116,7 +116,7 @@ def test_a_free_mass_has_global_thresholds():
 def test_files_and_figure(counted, tmp_path):
     counted.write(tmp_path / "sensitivity.root")
     assert rootpval.read_result(tmp_path / "sensitivity.root") == counted
-    stored = rootpval.read_result(TESTS / "format_1_sensitivity.root")
+    stored = rootpval.read_result(TESTS / "stored/format_1_other_sensitivity.root")
     assert [row["y"] for row in stored.thresholds] == [row["y"] for row in counted.thresholds]
     figure = plot_result(counted)["significance"]
     figure.savefig(tmp_path / "significance.png", dpi=30)

@@ -84,8 +84,7 @@ QUESTIONS = {
 
 
 def bits(result):
-    findings = getattr(result, "findings", None)
-    return json.dumps([result.to_json(), findings and asdict(findings)], default=lambda a: a.tobytes().hex())
+    return json.dumps([result.to_json(), asdict(result)], default=lambda a: a.tobytes().hex())
 
 
 @cache

@@ -42,7 +42,7 @@ def test_resume_after_interrupt(eager, tmp_path, label, done, left):
 
 
 def test_fields_keep_their_types(eager, tmp_path):
-    tally = Draws(np.zeros((0, 3), np.int8), -np.inf, 2**70, np.float64(0.1))
+    tally = Draws(np.zeros((0, 3), np.int8), -np.inf, 2**70, np.array(0.1))
     for function in (lambda *_: tally, None):
         with Runner(1, checkpoint=Checkpoint(tmp_path, "a")) as runner:
             (result,) = runner.map(function, [0], Draws, "")

@@ -1,4 +1,3 @@
-import dataclasses
 import io
 import subprocess
 import sys
@@ -7,14 +6,13 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from known_findings import changed, counting, discovery
+from known_results import changed, counting, discovery
 from scipy import stats
 
 from rootpval import Analysis, clockwork, read_result
-from rootpval.inference.findings import Spectra
 from rootpval.plots import plot_result
 from rootpval.plots.spectra import pulls
-from rootpval.results.run import Result
+from rootpval.results.arrays import Spectra
 
 
 def labelled(figure, start):
@@ -27,13 +25,13 @@ def rippled(statistic, **options):
     edges = np.linspace(0, 2000, 401)
     null = np.full(400, 100.0)
     data = null + 8 * np.cos(2 * np.pi * (edges[1:] - 2.5) / 50)
-    findings = counting(statistic=statistic, statistic_options=options)
-    return dataclasses.replace(findings, channels={"ee": Spectra(edges, null, data)})
+    known = counting(statistic=statistic, statistic_options=options)
+    return changed(known, channels={"ee": Spectra(edges, null, data)})
 
 
 def test_curves_and_no_global_state():
     before = mpl.rcParams.copy()
-    figures = plot_result(Result(discovery()))
+    figures = plot_result(discovery())
     assert list(figures) == ["spectrum_dimuon", "spectrum_control", "distribution", "tail"]
     assert dict.__eq__(mpl.rcParams, before)
     assert plt.get_fignums() == []
@@ -50,7 +48,7 @@ def test_pulls():
 
 
 def test_power_spectrum_peaks_at_the_ripple():
-    figure = plot_result(Result(rippled("power_spectrum", periods=[20, 200])))["power_spectrum"]
+    figure = plot_result(rippled("power_spectrum", periods=[20, 200]))["power_spectrum"]
     period, power = labelled(figure, "Largest").get_xydata()[0]
     assert period == pytest.approx(50, rel=0.003)
     assert power == pytest.approx((400 * 0.8 / 2) ** 2 / (2 * np.pi), rel=0.02)
@@ -71,13 +69,13 @@ def test_the_figure_shows_the_observed_power_when_the_fit_moves_a_prior(tmp_path
 
 def test_period_comes_from_the_parameters_and_the_point():
     stated = {"parameters": {"k": {"value": 500.0}, "m5": {"value": 1.0}}}
-    findings = changed(rippled("power_spectrum"), analysis=stated, point={"m5": 4000.0})
-    period, _ = labelled(plot_result(Result(findings))["power_spectrum"], "Tested").get_xydata()[0]
+    known = changed(rippled("power_spectrum"), analysis=stated, point={"m5": 4000.0})
+    period, _ = labelled(plot_result(known)["power_spectrum"], "Tested").get_xydata()[0]
     assert period == pytest.approx(clockwork.period(500.0, 4000.0))
 
 
 def test_scalogram_peaks_at_the_ripple():
-    mesh = plot_result(Result(rippled("wavelet")))["scalogram"].axes[0].collections[0]
+    mesh = plot_result(rippled("wavelet"))["scalogram"].axes[0].collections[0]
     row = mesh.get_array()[:, 200].argmax()
     assert mesh.get_coordinates()[row : row + 2, 0, 1].mean() == pytest.approx(10, rel=0.06)
 
@@ -94,12 +92,12 @@ def test_a_users_function_is_not_taken_for_the_built_in_of_its_name(with_options
 
 
 def bad_markup():
-    findings = counting(title=r"$\nonsense{$", statistic=r"$\nonsense{$.py:f")
-    return dataclasses.replace(findings, channels={r"$\no$ ..": findings.channels["region"]})
+    known = counting(title=r"$\nonsense{$", statistic=r"$\nonsense{$.py:f")
+    return changed(known, channels={r"$\no$ ..": known.findings.channels["region"]})
 
 
 @pytest.mark.parametrize(
-    "findings",
+    "known",
     [
         discovery(q=1100.0),
         counting(observed=20.0),
@@ -110,8 +108,8 @@ def bad_markup():
     ],
     ids=["deep", "bound", "left", "all outside the bins", "not observed", "markup"],
 )
-def test_every_figure_renders(findings):
-    for name, figure in plot_result(Result(findings)).items():
+def test_every_figure_renders(known):
+    for name, figure in plot_result(known).items():
         picture = io.BytesIO()
         figure.savefig(picture, format="png", dpi=30)
         assert name.isidentifier()

@@ -3,15 +3,13 @@ import math
 import re
 
 import pytest
-from known_findings import changed, counting, discovery
+from known_results import changed, counting, discovery, p_value_keys
 
-from rootpval.inference.findings import p_value_keys
 from rootpval.results.report import with_error
-from rootpval.results.run import Result
 
 
-def text(findings):
-    return re.sub(" +", " ", str(Result(findings)))
+def text(known):
+    return re.sub(" +", " ", str(known))
 
 
 @pytest.mark.parametrize(
@@ -53,10 +51,10 @@ def test_local_p_and_cls():
 
 
 def test_a_bound_is_called_one_and_rounded_outwards():
-    findings = discovery(**p_value_keys(2.8701e-7, 0, bound=True))
-    assert "p < 2.88e-07 (upper bound" in text(findings)
-    assert "z > 4.99 (lower bound)" in text(findings)
-    assert repr(Result(findings)) == "<Result: p < 2.88e-07 (upper bound)>"
+    known = discovery(**p_value_keys(2.8701e-7, 0, bound=True))
+    assert "p < 2.88e-07 (upper bound" in text(known)
+    assert "z > 4.99 (lower bound)" in text(known)
+    assert repr(known) == "<Result: p < 2.88e-07 (upper bound)>"
 
 
 def test_a_partial_value_is_not_a_p_value():
@@ -80,9 +78,7 @@ def test_users_text_stays_text():
     nasty = "<script>x</script>\x1b[2J"
     fitted = {nasty: {"value": 1.0, "error": None, "null": None, "at_bound": True, "pull": None}}
     checks = {"audit": {"value": None, "limit": 1, "passed": False}}
-    result = Result(
-        discovery(title=nasty, statistic=nasty, warnings=[nasty], parameters=fitted, checks=checks)
-    )
+    result = discovery(title=nasty, statistic=nasty, warnings=[nasty], parameters=fitted, checks=checks)
     page = result._repr_html_()
     assert "<script" not in page
     assert "\x1b" not in page + str(result)

@@ -11,15 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import uproot
-from known_findings import changed, counting, discovery
+from known_results import changed, counting, discovery
 from scipy import stats
 
 from rootpval.errors import InputError
-from rootpval.inference.findings import Summary, ToyRows
-from rootpval.io import output
-from rootpval.io.destination import check_output
-from rootpval.results.kinds import read_result
-from rootpval.results.run import Result
+from rootpval.results.arrays import ToyRows
+from rootpval.results.reading import read_result
+from rootpval.rootio import result_writing
+from rootpval.rootio.destination import check_output
 
 TESTS = Path(__file__).parents[1]
 
@@ -30,14 +29,18 @@ def assert_same(one, other):
 
 @pytest.fixture
 def path(tmp_path):
-    Result(discovery()).write(tmp_path / "result.root")
+    discovery().write(tmp_path / "result.root")
     return tmp_path / "result.root"
 
 
 def test_every_json_key_is_an_attribute():
-    result = Result(discovery())
+    result = discovery()
     keys = result.to_json()
-    assert set(keys) == {field.name for field in dataclasses.fields(Summary)} | {"kind", "format_version"}
+    assert set(keys) == {field.name for field in dataclasses.fields(result)} - {
+        "findings",
+        "tallies",
+        "notes",
+    } | {"kind", "format_version"}
     assert set(keys) <= set(dir(result))
     assert keys == {key: getattr(result, key) for key in keys}
     assert result.z == pytest.approx(5)
@@ -45,12 +48,12 @@ def test_every_json_key_is_an_attribute():
         result.p = 1
     copy = pickle.loads(pickle.dumps(result))
     assert copy == result
-    assert_same(copy.findings, result.findings)
+    assert_same(copy, result)
 
 
 def test_json_is_strict_and_a_copy():
     options = {"array": np.array([1.0, np.inf]), "count": np.int64(3), "flag": np.True_, "odd": object()}
-    result = Result(discovery(z_error=math.nan, statistic_options=options))
+    result = discovery(z_error=math.nan, statistic_options=options)
     keys = json.loads(json.dumps(result.to_json(), allow_nan=False))
     assert keys["z_error"] is None
     assert keys["statistic_options"] == {
@@ -64,14 +67,14 @@ def test_json_is_strict_and_a_copy():
 
 
 def test_histograms():
-    result = Result(discovery())
+    result = discovery()
     p = stats.norm.sf(5)
     assert result.y_null[25j:].sum(flow=False).value < p
     assert result.y_null[25j::sum].value == pytest.approx(p, rel=1e-12, abs=0)
     assert result.y_tail[25j].variance == pytest.approx((0.05 * p) ** 2, rel=1e-12, abs=0)
     assert result.y_alternative[25j::sum].value == pytest.approx(stats.norm.sf(1))
     assert result.y_null_fixed.sum(flow=True).value == pytest.approx(1)
-    assert Result(counting()).y_null_fixed is None
+    assert counting().y_null_fixed is None
 
 
 def test_file_has_the_promised_objects(path):
@@ -82,7 +85,7 @@ def test_file_has_the_promised_objects(path):
         assert file["tail"].values()[edges[1:-2] == 25] == summary["p"]
         assert file["y_null"].member("fEntries") == 2000
         assert file["toys"].keys() == ["statistic", "log_weight", "status", "fit_mu"]
-    assert summary == Result(discovery()).to_json()
+    assert summary == discovery().to_json()
     assert values[edges[:-1] >= 25].sum() == pytest.approx(stats.norm.sf(5), rel=1e-12, abs=0)
     assert (classes["toys"], classes["summary"]) == ("TTree", "TObjString")
     for name in ("y_null", "tail", "y_alternative", "channels/dimuon/data", "channels/dimuon/best_fit"):
@@ -92,38 +95,38 @@ def test_file_has_the_promised_objects(path):
 
 def awkward_names():
     names = ["statistic", "status", "a[0]", "a(0)", "a_0_", "a_0__2", "x/y:z", "μ", "", "n" * 400]
-    findings = discovery(title='"é" \ud800 \x00')
+    known = discovery(title='"é" \ud800 \x00')
     rows = dataclasses.replace(
-        findings.rows, parameters={n: np.full(50, i + 0.5) for i, n in enumerate(names)}
+        known.findings.rows, parameters={n: np.full(50, i + 0.5) for i, n in enumerate(names)}
     )
-    channels = dict.fromkeys(["μμ", "a b", "null", "..", "x*[1]"], findings.channels["dimuon"])
-    return dataclasses.replace(findings, rows=rows, channels=channels)
+    channels = dict.fromkeys(["μμ", "a b", "null", "..", "x*[1]"], known.findings.channels["dimuon"])
+    return changed(known, rows=rows, channels=channels)
 
 
 @pytest.mark.parametrize(
-    "findings",
+    "known",
     [
         discovery(),
         discovery(q=1000.0, seed=2**100),
         counting(side="left", observed=1.0),
         counting(observed=20.0),
         discovery(z_error=math.nan, checks={"a": {"value": math.inf, "limit": -math.inf, "passed": False}}),
-        dataclasses.replace(counting(), rows=ToyRows(np.empty(0), np.empty(0), np.empty(0, int), {})),
+        changed(counting(), rows=ToyRows(np.empty(0), np.empty(0), np.empty(0, int), {})),
         awkward_names(),
     ],
     ids=["usual", "below 1e-154", "left", "bound", "not finite", "no rows", "names"],
 )
-def test_read_back_exactly(findings, tmp_path):
+def test_read_back_exactly(known, tmp_path):
     path = tmp_path / "a:b.root:c"
     for _ in range(2):
-        Result(findings).write(path)
-        assert_same(read_result(path).findings, findings)
-    assert list(read_result(path).findings.channels) == list(findings.channels)
+        known.write(path)
+        assert_same(read_result(path), known)
+    assert list(read_result(path).findings.channels) == list(known.findings.channels)
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_stored_file_of_format_1():
-    result = read_result(TESTS / "format_1.root")
+    result = read_result(TESTS / "stored/format_1_deep_run.root")
     assert result.p == pytest.approx(stats.norm.sf(math.sqrt(1000)), rel=1e-12, abs=0)
     y = result.findings.y_null
     np.testing.assert_allclose(y.tail_errors[1:], 0.05 * stats.norm.sf(np.sqrt(y.edges[1:])), rtol=1e-12)
@@ -134,16 +137,16 @@ def test_stored_file_of_format_1():
 def test_open_directories(tmp_path):
     with uproot.recreate(tmp_path / "mine.root") as file:
         file["notes"] = "mine"
-        Result(discovery()).write(file.mkdir("a/b"))
-        Result(counting()).write(file)
+        discovery().write(file.mkdir("a/b"))
+        counting().write(file)
         with pytest.raises(InputError, match="already holds"):
-            Result(discovery()).write(file)
+            discovery().write(file)
     with uproot.open(tmp_path / "mine.root") as file:
-        assert_same(read_result(file["a/b"]).findings, discovery())
-        assert_same(read_result(file).findings, counting())
+        assert_same(read_result(file["a/b"]), discovery())
+        assert_same(read_result(file), counting())
         assert file["notes"] == "mine"
         with pytest.raises(InputError, match="writable"):
-            Result(counting()).write(file)
+            counting().write(file)
     with pytest.raises(InputError, match="rootpval did not write"):
         check_output(tmp_path / "mine.root")
 
@@ -151,15 +154,17 @@ def test_open_directories(tmp_path):
 def test_results_nest_beside_maps(tmp_path):
     values = np.arange(20.0).reshape(5, 4)
     axes = [("k", np.array([0.0, 1, 3, 7])), ("m5", np.array([0.0, 2, 3]))]
-    objects = output.with_errors("scan/p", "p", axes, values, 1e-200 * values)
-    objects |= {f"scan/0/{name}": item for name, item in output.run_objects(counting()).items()}
+    objects = result_writing.with_errors("scan/p", "p", axes, values, 1e-200 * values)
+    objects |= {f"scan/0/{name}": item for name, item in counting().objects().items()}
+    contents = {"objects": [*objects, "summary", "contents"]}
+    objects |= {"summary": '{"kind": "maps", "format_version": 1}', "contents": json.dumps(contents)}
     path = tmp_path / "scan.root"
     for _ in range(2):
-        output.write_objects(path, output.with_summary(objects, {"kind": "maps", "format_version": 1}))
+        result_writing.write_objects(path, objects)
     with uproot.open(path) as file:
         np.testing.assert_array_equal(file["scan/p"].values(flow=True), values)
         np.testing.assert_array_equal(file["errors/scan/p"].values(flow=True), 1e-200 * values)
-        assert_same(read_result(file["scan/0"]).findings, counting())
+        assert_same(read_result(file["scan/0"]), counting())
     with pytest.raises(InputError, match="kind 'maps'"):
         read_result(path)
 
@@ -175,7 +180,7 @@ def test_unreadable_results(path, tmp_path):
     for summary, message in [
         ("Notes", "not a result"),
         ("[1]", "not a result"),
-        ('{"kind": "run", "format_version": 2}', "format 2.*Upgrade"),
+        ('{"kind": "run", "format_version": 3}', "format 3.*Upgrade"),
     ]:
         with uproot.recreate(other) as file:
             file["summary"] = summary
@@ -187,7 +192,7 @@ def test_unreadable_results(path, tmp_path):
 
 def test_added_histograms_are_refused(path):
     with uproot.update(path) as file:
-        file["y_null"] = Result(discovery()).y_null * 2
+        file["y_null"] = discovery().y_null * 2
     with pytest.raises(InputError, match="hadd"):
         read_result(path)
 
@@ -207,7 +212,7 @@ def test_users_objects_are_not_overwritten(path, name):
         file[name] = "precious"
     before = path.read_bytes()
     with pytest.raises(InputError, match=name):
-        Result(counting()).write(path)
+        counting().write(path)
     assert path.read_bytes() == before
 
 
@@ -245,13 +250,13 @@ def test_full_disk_leaves_the_old_file(path, tmp_path):
     before = path.read_bytes()
     script = """
 import resource, sys
-from known_findings import counting
+from known_results import counting
 from rootpval.errors import InputError
 from rootpval.results.run import Result
 for size in (0, 100, 3000, 20000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
     try:
-        Result(counting()).write(sys.argv[1])
+        counting().write(sys.argv[1])
     except InputError as error:
         print(error)
 """
@@ -265,19 +270,19 @@ for size in (0, 100, 3000, 20000):
 
 @pytest.mark.skipif(not shutil.which("root"), reason="ROOT is not installed")
 @pytest.mark.parametrize(
-    "findings",
+    "known",
     [
         changed(discovery(), title='{"observed": 3, \\'),
         discovery(q=1000.0),
         counting(side="left", observed=1.0),
     ],
 )
-def test_root_sums_the_tail_to_p(findings, tmp_path):
-    Result(findings).write(tmp_path / "result.root")
+def test_root_sums_the_tail_to_p(known, tmp_path):
+    known.write(tmp_path / "result.root")
     macro = TESTS.parent / "macros" / "draw_result.C"
     done = subprocess.run(["root", "-l", "-b", "-q", macro], cwd=tmp_path, capture_output=True, text=True)
     total = float(done.stdout.partition("tail of y_null:")[2].split()[0])
-    assert total == pytest.approx(findings.summary.p, rel=1e-12, abs=0)
+    assert total == pytest.approx(known.p, rel=1e-12, abs=0)
     assert "Error" not in done.stderr
     assert "Warning" not in done.stderr
     assert (tmp_path / "result.pdf").stat().st_size > 1000

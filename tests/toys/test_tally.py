@@ -6,10 +6,12 @@ import pytest
 from rootpval.fit.fits import FAILED
 from rootpval.toys.tally import (
     BEYOND_TIES,
+    COLUMNS,
     EVERY,
     FAILED_INSIDE,
     FAILED_OUTSIDE,
     TAIL,
+    UNIT,
     Binning,
     rows_of,
     tally_rows,
@@ -62,11 +64,12 @@ def test_sums_and_errors(shared, shift):
         (y >= 2).sum(),
         failed.sum(),
     )
+    rows[:, UNIT] = unit
     np.testing.assert_array_equal(tally.rows, rows)
 
 
 def test_an_empty_block_counts_its_units():
-    empty = tally_rows(BINNING, np.empty((0, 3)), np.empty(0, dtype=int), 3, 3)
+    empty = tally_rows(BINNING, np.empty((0, COLUMNS)), np.empty(0, dtype=int), 3, 3)
     assert (empty.probability(), empty.relative_error) == ((0, 0), np.inf)
     one = tally_rows(BINNING, rows_of(np.array([2.0]), 0.0, np.zeros(1), None), np.zeros(1, dtype=int), 1, 1)
     assert (empty + one).probability() == pytest.approx((0.25, 0.25))

@@ -16,7 +16,7 @@ from truth import (
     template,
 )
 
-from rootpval import Analysis
+from rootpval import Analysis, Toys
 
 FINE = np.linspace(100, 160, 12_001)
 MC = 100 + stats.truncexpon(3, scale=20).ppf((np.arange(20_000) + 0.5) / 20_000)
@@ -75,7 +75,7 @@ SHAPES = {
 def toys_of(test, toys, seed=1):
     """The true parameters by name, and the toys."""
     problem, rng = problem_of(test), np.random.default_rng(seed)
-    ensemble = problem.ensemble()
+    ensemble = problem.target(Toys()).ensemble
     truth = ensemble.draw_truth(rng, toys)
     return dict(zip(problem.model.names, truth.theta.T, strict=True)), ensemble.draw(rng, truth)[0]
 

@@ -1,0 +1,308 @@
+"""The only loop that draws toys: pilot, choice of sampler, stages, checks, repair, audit and budget."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rootpval.errors import InputError
+from rootpval.inference.options import Toys
+from rootpval.inference.stages import Goal, Stages
+from rootpval.parallel.runner import Runner
+from rootpval.proposals import gradients
+from rootpval.proposals.base import OutOfReachError, Proposal, UnderflowError
+from rootpval.proposals.learnt import LearntProposal
+from rootpval.proposals.tilted import DesignPointProposal
+from rootpval.toys.checks import Checks, check, failed, weight_checks, worst
+from rootpval.toys.importance import Importance
+from rootpval.toys.measurement import Measurement, ToyWork
+from rootpval.toys.plain import Plain
+from rootpval.toys.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
+from rootpval.toys.tally import Keep, Tally
+from rootpval.toys.target import Target
+from rootpval.toys.tuning import AUDIT_LIMIT, DISTRIBUTION_TOYS, FEWEST_PLAIN_TOYS, SMALLEST_P
+
+logger = logging.getLogger(__name__)
+
+_PLAIN_PILOT, _PLAIN_PILOT_HITS = 1500, 4
+_ENOUGH = "enough pilot toys reached the tail"
+_FEWEST_REPLICAS = 24
+# What one of many measurements gets when the work limit is nearly reached.
+_FEWEST_SHARED_TOYS = 100
+# With fewer toys that were asked for, a failed check says nothing about the proposal.
+_FEWEST_JUDGED_TOYS = 200
+
+# A target, its proposal, and the fitter.
+_Task = tuple[Target[Any], Proposal | None, str]
+
+
+class ToyCalculator:
+    """Measures targets, and counts the work. Once an audit has failed, all later toys go through Minuit.
+
+    Attributes
+    ----------
+    goal
+        What the options ask for.
+    work, methods, checks
+        Of all that was measured so far. Of the checks, only the worst audit is kept.
+    """
+
+    def __init__(self, options: Toys, runner: Runner) -> None:
+        self.options, self.runner, self.fitter = options, runner, options.fitter
+        self.goal = Goal(options.precision, options.toys, options.sampler, options.max_evaluations)
+        self.work, self.methods = ToyWork(), set[str]()
+        self.checks: Checks = {}
+
+    def measure(
+        self, target: Target[Any], goal: Goal | None = None, proposal: Proposal | None = None
+    ) -> Measurement:
+        """`proposal` takes the place of the target's own."""
+        target, goal = self._fitted(target), goal or self.goal
+        found = self._audited(target, _Search(target, goal, self.runner).run(proposal or propose(target)))
+        if "audit" not in failed(found.checks):
+            self.work += found.work
+            self.methods.add(found.method)
+            self.checks = worst([self.checks, {k: c for k, c in found.checks.items() if k == "audit"}])
+            return found
+        logger.warning(
+            "The audit of the fast fits gave %.3g, so all toys now go through Minuit.", found.tally.audit
+        )
+        self.fitter, wasted = "minuit", ToyWork(evaluations=found.work.evaluations)
+        again = self.measure(target, goal, proposal)
+        self.work += wasted
+        return replace(again, work=again.work + wasted)
+
+    def measure_all(
+        self, targets: Sequence[Target[Any]], goal: Goal, proposals: Sequence[Proposal | None]
+    ) -> list[Measurement | Exception]:
+        """Targets with one ensemble share its plain toys. Those that need weighted ones go to the workers.
+
+        All keep the values of the shared toys. A target whose statistic refuses them gets its InputError.
+        `work` gains only the toys here, shared ones counted once.
+        """
+        shared = [self._fitted(target) for target in targets]
+        stages = Stages(shared, goal, self.runner)
+        served = _served(stages, [given or propose(t) for given, t in zip(proposals, shared, strict=True)])
+        tallies = _plain_toys(stages, served, "shared toys")
+        reason = "the toys are shared by the points with this null" if len(targets) > 1 else _ENOUGH
+        found: dict[int, Measurement | Exception] = {}
+        own: dict[int, _Task] = {}
+        for i, (target, tally) in enumerate(zip(shared, tallies, strict=True)):
+            plain = self._audited(target, _measured(target, tally, "plain", reason, stages.spent[i]))
+            found[i] = InputError(tally.refusal) if tally.refusal else plain
+            if not tally.refusal and (not served[i] or failed(plain.checks)):
+                own[i] = (targets[i], proposals[i], "minuit" if failed(plain.checks) else self.fitter)
+        self.work += ToyWork(toys=max(tally.toys for tally in tallies))
+        alone = partial(_measure_alone, self.options, replace(goal, least_toys=0))
+        for i, one in zip(own, self.runner.map(alone, own.values(), Measurement, "own toys"), strict=True):
+            found[i] = one
+            if isinstance(one, Measurement):
+                self.work += ToyWork(toys=one.work.toys)
+                work = one.work + ToyWork(evaluations=int(stages.spent[i]) + tallies[i].evaluations)
+                found[i] = replace(one, tally=replace(one.tally, values=tallies[i].values), work=work)
+        return list(found.values())
+
+    def sample(self, target: Target[Any], toys: float) -> Tally:
+        """Independent plain toys, of which only the signed values are kept."""
+        size = max(int(min(toys, max(self.left(target) / 2, _FEWEST_SHARED_TOYS))), 2)
+        bare = replace(target, threshold=None, edges=np.zeros(1), toys_per_draw=1, keep=Keep(0, size))
+        return self.measure(bare, Goal(toys=size, method="plain")).tally
+
+    def left(self, target: Target[Any]) -> float:
+        """Evaluations that remain if the work limit is for all measurements together."""
+        if self.goal.toys and not self.goal.evaluations:
+            return math.inf  # As in a run, the toys that were asked for are drawn.
+        return self.goal.work_limit(target.statistic) - self.work.evaluations
+
+    def share(self, target: Target[Any], precision: float, most: float = math.inf) -> Goal:
+        """The goal of one of many measurements. A hopeless one must leave work for the others."""
+        most = max(min(most, self.left(target) / 2), _FEWEST_SHARED_TOYS)
+        return replace(self.goal, precision=precision, evaluations=most)
+
+    def keys(self) -> dict[str, Any]:
+        """Those of a result that tell of the work."""
+        return vars(self.work) | {"seed": self.runner.seed, "seeds": [self.runner.seed]}
+
+    def inversion_keys(self) -> dict[str, Any]:
+        return self.keys() | {"methods": sorted(self.methods), "fitter": self.fitter, "checks": self.checks}
+
+    def _fitted(self, target: Target[Any]) -> Target[Any]:
+        return target.through_minuit() if self.fitter == "minuit" and target.statistic.fits else target
+
+    def _audited(self, target: Target[Any], found: Measurement) -> Measurement:
+        if not target.statistic.fits:
+            return found
+        audit = {"audit": check(found.tally.audit, AUDIT_LIMIT)} if target.audited else {}
+        return replace(found, checks=found.checks | audit, fitter=self.fitter)
+
+
+def propose(target: Target[Any]) -> Proposal | None:
+    """The way to aim weighted toys at this tail, if there is one."""
+    if target.ensemble.steering == "parameters":
+        return LearntProposal()
+    return DesignPointProposal() if target.ensemble.steering and gradients.is_guided(target) else None
+
+
+def _measure_alone(options: Toys, goal: Goal, task: _Task, runner: Runner) -> Measurement:
+    target, proposal, fitter = task
+    return ToyCalculator(options.overridden({"fitter": fitter}), runner).measure(target, goal, proposal)
+
+
+def _served(stages: Stages, proposals: Sequence[Proposal | None]) -> list[bool]:
+    """Which tails plain toys will give.
+
+    A pilot tells, since keeping the final toys only where they reach the tail would bias p upwards.
+    """
+    goal = stages.goal
+    if goal.method != "auto" or stages.targets[0].threshold is None:
+        return [goal.method in ("auto", "plain")] * len(proposals)
+    pilots = stages.pilot(Plain(stages.targets), min(_PLAIN_PILOT, goal.toys or _PLAIN_PILOT))
+    needed = (0.0 if proposal is None else proposal.plain_above for proposal in proposals)
+    return [
+        t.tail_toys >= max(_PLAIN_PILOT_HITS, share * t.toys) for t, share in zip(pilots, needed, strict=True)
+    ]
+
+
+def _plain_toys(stages: Stages, served: Sequence[bool], label: str) -> list[Tally]:
+    def sampler(chosen: Sequence[int]) -> Plain:
+        return Plain([stages.targets[i] for i in chosen])
+
+    aimed = stages.targets[0].threshold is not None
+    first = stages.first(FEWEST_PLAIN_TOYS if aimed else DISTRIBUTION_TOYS / stages.goal.precision**2)
+    return stages.produce(sampler, first, label, lambda i, _: served[i])
+
+
+def _measured(
+    target: Target[Any], tally: Tally, method: str, reason: str, spent: float, **keys: Any
+) -> Measurement:
+    evaluations = int(spent + tally.evaluations) * target.statistic.evaluations
+    work = ToyWork(tally.toys, evaluations, tally.failed, tally.refitted)
+    reason = "there is no observed value" if target.threshold is None else reason
+    keys.setdefault("plain_toys", tally.units)
+    return Measurement(tally, method, target.edges, target.threshold, reason, work=work, **keys)
+
+
+class _Search:
+    """Chooses the sampler for one target, and repairs or replaces it when its checks fail."""
+
+    def __init__(self, target: Target[Any], goal: Goal, runner: Runner) -> None:
+        self.target, self.goal, self.runner = target, goal, runner
+        self.stages = Stages([target], goal, runner)
+
+    def run(self, proposal: Proposal | None) -> Measurement:
+        method, aimed = self.goal.method, self.target.threshold is not None
+        if not aimed and method not in ("auto", "plain"):
+            raise InputError("Weighted toys aim at a value of the statistic, so need data or `observed`.")
+        if not aimed or method == "plain":
+            return self._plain("asked for")
+        if method == "splitting":
+            return self._splitting("asked for")
+        if proposal is None and method == "importance":
+            raise InputError("Nothing guides importance sampling to this tail. Use splitting or auto.")
+        if proposal is None:
+            lack = (
+                "the statistic has no likelihood"
+                if self.target.ensemble.steering
+                else "there is no log_density"
+            )
+            return self._unguided(f"{lack} to guide weighted toys")
+        if method == "auto" and not proposal.is_quick and _served(self.stages, [proposal])[0]:
+            return self._plain(_ENOUGH)
+        try:
+            return self._importance(proposal)
+        except UnderflowError as cause:
+            self.stages.goal = replace(self.goal, toys=self.goal.toys or FEWEST_PLAIN_TOYS)
+            found = self._plain(str(cause))
+            bound = None if found.tally.tail_toys else SMALLEST_P
+            return replace(found, bound=bound, cause="it is too small to write")
+        except OutOfReachError as cause:
+            found = self._unguided("weighted toys could not be used")
+            return replace(found, notes=(f"Weighted toys could not be used, because {cause}.",))
+
+    def _measured(self, tally: Tally, method: str, reason: str, **keys: Any) -> Measurement:
+        return _measured(self.target, tally, method, reason, self.stages.spent[0], **keys)
+
+    def _plain(self, reason: str) -> Measurement:
+        return self._measured(_plain_toys(self.stages, [True], "plain toys")[0], "plain", reason)
+
+    def _unguided(self, reason: str) -> Measurement:
+        if self.target.ensemble.steering != "counts":
+            return self._plain(reason)
+        if _served(self.stages, [None])[0]:
+            return self._plain(_ENOUGH)
+        return self._splitting(f"fewer than {_PLAIN_PILOT_HITS} pilot toys reached the tail, and {reason}")
+
+    def _splitting(self, reason: str) -> Measurement:
+        target, toys = replace(self.target, toys_per_draw=1), self.goal.toys
+        levels = find_levels(target, self.runner.rng(), self.stages.left / 10)
+        self.stages.spent += levels.evaluations
+        steps = len(levels.values) + 1
+        affordable = (toys or self.stages.left) / (steps * CHAIN_LENGTH * _FEWEST_REPLICAS)
+        wanted = max(0.07 * steps / self.stages.precision**2 if levels.reached else 0, 60)
+        chains = int(max(min(affordable if toys else wanted, affordable, most_chains(target)), 10))
+        sampler = Splitting(target, levels, chains)
+        first = max(int(_FEWEST_REPLICAS * affordable / chains), 20) if toys else _FEWEST_REPLICAS
+        (tally,) = self.stages.produce(lambda _: sampler, first, "splitting", lambda _, t: t.tail_toys > 0)
+        checks, plain_toys = weight_checks(self.goal.checked(tally)), tally.units * chains * CHAIN_LENGTH
+        return self._measured(tally, "splitting", reason, checks=checks, plain_toys=plain_toys)
+
+    def _importance(self, proposal: Proposal) -> Measurement:
+        goal, stages = self.goal, self.stages
+        while True:
+            sampler, pilot = self._sampler(proposal), None
+            if proposal.pilot_toys:
+                (pilot,) = stages.pilot(
+                    replace(sampler, target=replace(self.target, audited=False)), proposal.pilot_toys
+                )
+                if goal.method == "auto" and proposal.is_quick and _is_in_the_bulk(pilot):
+                    p = min(pilot.probability()[0], 1)
+                    return self._plain(f"a pilot found p near {p:.1g}, where weights gain nothing")
+                if (tuned := proposal.tuned(sampler, pilot)) is None:
+                    proposal.repair(self.target, pilot)
+                    continue
+                sampler = tuned
+            found = self._weighted(proposal, sampler, proposal.first_toys(pilot, stages.precision))
+            too_few = goal.toys is not None and goal.toys < _FEWEST_JUDGED_TOYS
+            exhausted = found.tally.evaluations >= stages.left
+            if not failed(found.checks) or found.tally.audit > AUDIT_LIMIT or too_few or exhausted:
+                return found
+            repaired = proposal.repair(self.target, found.tally)
+            if not repaired and goal.method != "auto":
+                return found
+            failure = f"importance sampling failed its check of {', '.join(failed(found.checks))}"
+            logger.info("%s", failure)
+            stages.spent += found.tally.evaluations
+            if not repaired:
+                return self._unguided(failure)
+
+    def _sampler(self, proposal: Proposal) -> Importance:
+        before = proposal.evaluations
+        try:
+            return proposal.sampler(
+                self.target, self.runner, toys=self.goal.toys, evaluations=self.stages.left
+            )
+        finally:
+            self.stages.spent += proposal.evaluations - before
+
+    def _weighted(self, proposal: Proposal, sampler: Importance, draws: float) -> Measurement:
+        def goes_on(_: int, tally: Tally) -> bool:
+            return self.goal.checked(tally).variance_per_unit <= proposal.worst_variance
+
+        first, mixture = self.stages.first(draws * self.target.toys_per_draw), sampler.mixture
+        (tally,) = self.stages.produce(lambda _: sampler, first, "weighted toys", goes_on)
+        checked = self.goal.checked(tally)
+        found = self._measured(tally, "importance", proposal.reason, scale_error=sampler.scale_error)
+        found = replace(found, checks=weight_checks(checked) | proposal.checks(sampler, checked))
+        if len(mixture.rung_starts) == 1:
+            return replace(found, coverage="tail", plain_toys=0.0)
+        return replace(found, plain_toys=0.0 if sampler.thinning else tally.units * float(mixture.shares[0]))
+
+
+def _is_in_the_bulk(pilot: Tally) -> bool:
+    """Whether plain toys would have less variance than these weighted ones."""
+    p = pilot.probability()[0]
+    return pilot.effective_toys > 5 and (p > 0.5 or pilot.variance_per_unit * p > 0.7 * (1 - p))

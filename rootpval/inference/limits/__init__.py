@@ -1,1 +1,0 @@
-"""Questions whose answer is a value to be searched for: limits, and thresholds."""

@@ -1,0 +1,152 @@
+"""Combining independent results of one analysis. Their tallies are added, and concluded as a run's are."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rootpval.errors import InputError
+from rootpval.inference.limit import merge_limits
+from rootpval.inference.run import merge_runs
+from rootpval.inference.scan import merge_scans
+from rootpval.inference.sensitivity import merge_sensitivities
+from rootpval.results.base import ToyResult
+from rootpval.results.grid import grid
+from rootpval.results.reading import read_result
+from rootpval.results.report import label
+from rootpval.results.run import Result
+from rootpval.results.scan import Scan
+
+R = TypeVar("R", bound=ToyResult)
+
+# Different processors round the fit to the data differently.
+_SAME_VALUE = 1e-9
+# Keys in which the parts must agree, if their kind has them.
+_SHARED = {
+    "analysis": "analyses",
+    "inputs": "input files",
+    "point": "scan points",
+    "axes": "grids",
+    "statistic": "statistics",
+    "tail": "tails",
+    "ensemble": "ensembles",
+    "proposal": "proposals",
+    "confidence_level": "levels",
+}
+_ADDED = ("toys", "evaluations", "failed_fits", "refitted")
+
+
+def merge(parts: Iterable[Any]) -> Any:
+    """Combine results of one analysis and one kind that have different seeds.
+
+    Parameters
+    ----------
+    parts
+        Results, paths or open uproot directories. Files are read one at a time.
+
+    Raises
+    ------
+    InputError
+        If two parts share a seed, or differ in anything but their toys.
+    """
+    if isinstance(parts, str | os.PathLike | ToyResult):
+        raise InputError("merge takes a list of results or paths.")
+    names: list[str] = []
+    results: list[ToyResult] = []
+    for number, part in enumerate(parts, 1):
+        names.append(repr(os.fspath(part)) if isinstance(part, str | os.PathLike) else f"part {number}")
+        result = part if isinstance(part, ToyResult) else read_result(part)
+        if results and result.kind != results[0].kind:
+            raise InputError(
+                f"{names[-1]} is a {result.kind}, but the parts before it are of the kind {results[0].kind}."
+            )
+        _refuse_different(names[0], results[0] if results else result, names[-1], result)
+        results.append(result.slimmed(results))
+    if not results:
+        raise InputError("There is nothing to merge.")
+    return _merged(names, results)
+
+
+def _merged(names: Sequence[str], parts: Sequence[R]) -> R:
+    if len(parts) == 1:
+        return parts[0]
+    owners: dict[int, str] = {}
+    for name, part in zip(names, parts, strict=True):
+        for seed in part.seeds:
+            if seed in owners:
+                raise InputError(
+                    f"Cannot merge {owners[seed]} and {name}: both hold the toys of seed {seed}, "
+                    "which would count twice."
+                )
+            owners[seed] = name
+    keys: dict[str, Any] = {key: sum(getattr(part, key) for part in parts) for key in _ADDED} | _TOGETHER[
+        parts[0].kind
+    ](names, parts)
+    if len(versions := sorted({part.version for part in parts})) > 1:
+        keys["warnings"].insert(
+            0, f"The parts come from different versions of rootpval: {', '.join(versions)}."
+        )
+    notes = sum((Counter(part.notes) for part in parts), Counter[str]())
+    return replace(parts[0], **keys, seeds=list(owners), notes={}).noted(notes)
+
+
+def _scans(names: Sequence[str], parts: Sequence[Scan]) -> dict[str, Any]:
+    """A point counts from the parts that have it."""
+    results: list[Result | None] = []
+    for index, point in enumerate(grid(parts[0].axes)):
+        found = [
+            (f"{name} at {label(point)}", part.results[index])
+            for name, part in zip(names, parts, strict=True)
+        ]
+        have = [(name, result) for name, result in found if result is not None]
+        for other in have[1:]:
+            _refuse_different(*have[0], *other)
+        results.append(_merged([name for name, _ in have], [result for _, result in have]) if have else None)
+    return merge_scans(parts, results)
+
+
+_TOGETHER: dict[str, Callable[[Sequence[str], Any], dict[str, Any]]] = {
+    "run": merge_runs,
+    "scan": _scans,
+    "limit": lambda _, parts: merge_limits(parts),
+    "sensitivity": lambda _, parts: merge_sensitivities(parts),
+}
+
+
+def _refuse_different(first_name: str, first: ToyResult, name: str, other: ToyResult) -> None:
+    if difference := _difference(first, other):
+        raise InputError(f"Cannot merge {first_name} and {name}: they have different {difference}.")
+
+
+def _difference(one: Any, other: Any) -> str | None:
+    for key, plural in _SHARED.items():
+        if (mine := getattr(one, key, None)) != (theirs := getattr(other, key, None)):
+            return f"{plural} ({_first_difference(mine, theirs)})"
+    if not _close(mine := getattr(one, "observed", None), theirs := getattr(other, "observed", None)):
+        return f"observed values ({mine} and {theirs})"
+    if one.kind != "run":
+        return None
+    if (one.p is None) != (other.p is None):
+        return "outcomes: only one has a p-value"
+    for name in ("y_null", "y_alternative", "y_null_fixed"):
+        mine, theirs = getattr(one.findings, name), getattr(other.findings, name)
+        if not _close(mine and mine.edges, theirs and theirs.edges):
+            return f"bins in {name}"
+    return None
+
+
+def _close(one: Any, other: Any) -> bool:
+    if one is None or other is None:
+        return one is other
+    return np.shape(one) == np.shape(other) and np.allclose(one, other, rtol=_SAME_VALUE, atol=0)
+
+
+def _first_difference(one: Any, other: Any, path: tuple[str, ...] = ()) -> str:
+    if isinstance(one, dict) and isinstance(other, dict):
+        for key in one | other:
+            if one.get(key) != other.get(key):
+                return _first_difference(one.get(key), other.get(key), (*path, key))
+    return f"at {'.'.join(path)!r}" if path else f"{one!r} and {other!r}"

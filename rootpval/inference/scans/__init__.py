@@ -1,1 +1,0 @@
-"""One test per point of a grid, and the global p-value."""

@@ -1,1 +1,0 @@
-"""Choosing a sampler, building its proposal, and checking its estimate."""
