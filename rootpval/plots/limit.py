@@ -1,6 +1,7 @@
 """The figure of a limit."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import interpolate, optimize
 
@@ -14,39 +15,26 @@ from rootpval.toys.tuning import MEDIAN
 
 def figures(result: Limit) -> dict[str, Figure]:
     """`cls`: CLs against the parameter, with its expected bands."""
+    return {"cls": style.drawn(_draw, result)}
+
+
+def _draw(axes: Axes, result: Limit) -> None:
     points = columns(result.points)
-    x = np.linspace(result.null_value, points["value"].max(), 500)
-    values = points["value"]
-    expected = np.sort(
-        [
-            _smooth(x, values, *pair)
-            for pair in zip(points["expected"].T, points["expected_error"].T, strict=True)
-        ],
-        axis=0,
-    )
-    with style.styled_figure() as figure:
-        axes = figure.subplots()
-        if np.isfinite(points["cls"]).any():
-            axes.plot(x, _smooth(x, values, points["cls"], points["cls_error"]), color=style.OBSERVED)
-            axes.errorbar(
-                values,
-                points["cls"],
-                points["cls_error"],
-                fmt="o",
-                ms=5,
-                color=style.OBSERVED,
-                label="Observed",
-            )
-        axes.plot(x, expected[MEDIAN], "--", color=style.OBSERVED, label="Expected")
-        for label, colour, low, high in style.EXPECTED_BANDS:
-            axes.fill_between(x, expected[low], expected[high], color=colour, lw=0, label=label, zorder=0)
-        axes.axhline(1 - result.confidence_level, color=style.ALTERNATIVE, lw=1.5)
-        axes.set(xlim=(x[0], x[-1]), ylim=(0, 1.02), ylabel="CLs")
-        axes.set_xlabel(printable(result.parameter), parse_math=False)
-        style.set_title(axes, result.title)
-        style.add_legend(axes, printable(result.headline).replace("+-", "±").replace("$", r"\$"))
-        axes.set_yticks(np.linspace(0, 1, 6))
-    return {"cls": figure}
+    values, cls, error = points["value"], points["cls"], points["cls_error"]
+    x = np.linspace(result.null_value, values.max(), 500)
+    bands = zip(points["expected"].T, points["expected_error"].T, strict=True)
+    expected = np.sort([_smooth(x, values, *band) for band in bands], axis=0)
+    if np.isfinite(cls).any():
+        axes.plot(x, _smooth(x, values, cls, error), color=style.OBSERVED)
+        axes.errorbar(values, cls, error, fmt="o", ms=5, color=style.OBSERVED, label="Observed")
+    axes.plot(x, expected[MEDIAN], "--", color=style.OBSERVED, label="Expected")
+    for label, colour, low, high in style.EXPECTED_BANDS:
+        axes.fill_between(x, expected[low], expected[high], color=colour, lw=0, label=label, zorder=0)
+    axes.axhline(1 - result.confidence_level, color=style.ALTERNATIVE, lw=1.5)
+    axes.set(xlim=(x[0], x[-1]), ylim=(0, 1.02), ylabel="CLs")
+    axes.set_xlabel(printable(result.parameter), parse_math=False)
+    style.add_legend(axes, printable(result.headline).replace("+-", "±").replace("$", r"\$"))
+    axes.set_yticks(np.linspace(0, 1, 6))
 
 
 def _smooth(x: Floats, values: Floats, cls: Floats, errors: Floats) -> Floats:

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 from rootpval._util.arrays import Floats
 from rootpval.plots import style
@@ -17,19 +18,18 @@ _PERIODS_AROUND_ONE = 2000
 
 def periodic_figures(result: Result) -> dict[str, Figure]:
     """The power spectrum or the scalogram of the data, if the run has data and such a statistic."""
-    data = {
-        name: spectra.data for name, spectra in result.findings.channels.items() if spectra.data is not None
-    }
-    channel = result.statistic_options.get("channel") or next(iter(result.findings.channels), None)
+    channels = result.findings.channels
+    data = {name: spectra.data for name, spectra in channels.items() if spectra.data is not None}
+    channel = result.statistic_options.get("channel") or next(iter(channels), None)
     if channel not in data or _is_users_function(result):
         return {}
     if result.statistic == "power_spectrum":
         statistic = PowerSpectrum(_context(result), **result.statistic_options)
-        return {"power_spectrum": plot_power_spectrum(statistic, data, result.title)}
+        return {"power_spectrum": style.drawn(_power_spectrum, result, statistic, data)}
     if result.statistic == "wavelet":
         wavelet = Wavelet(_context(result), **result.statistic_options)
         if len(wavelet.centres) <= MAX_SCALOGRAM_BINS:
-            return {"scalogram": plot_scalogram(wavelet, data, result.title)}
+            return {"scalogram": style.drawn(_scalogram, result, wavelet, data)}
     return {}
 
 
@@ -55,40 +55,29 @@ def _context(result: Result) -> Context:
     )
 
 
-def plot_power_spectrum(statistic: PowerSpectrum, data: Mapping[str, Floats], title: str = "") -> Figure:
+def _power_spectrum(axes: Axes, result: Result, statistic: PowerSpectrum, data: Mapping[str, Floats]) -> None:
     """P(T) over the periods that the statistic searches, or from a third to thrice its one period."""
     periods = statistic.periods
     if single := len(periods) == 1:
         periods = np.union1d(periods, 1 / np.linspace(3, 1 / 3, _PERIODS_AROUND_ONE) * periods[0])
     power = statistic.power(data, periods)
     tested = int(np.searchsorted(periods, statistic.periods[0]) if single else power.argmax())
-    with style.styled_figure() as figure:
-        axes = figure.subplots()
-        axes.plot(periods, power, color=style.OBSERVED, linewidth=1.2, label="Data")
-        label = f"{'Tested' if single else 'Largest'}: T = {periods[tested]:.4g}"
-        axes.plot(periods[tested], power[tested], "o", color=style.ALTERNATIVE, markersize=9, label=label)
-        axes.set(xlim=(periods[0], periods[-1]), ylim=(0, None), xlabel="Period T", ylabel="Power P(T)")
-        if periods[-1] >= 10 * periods[0]:
-            axes.set_xscale("log")
-            if periods[-1] < 1000 * periods[0]:
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-                axes.xaxis.set_major_formatter("{x:g}")
-                axes.xaxis.set_minor_formatter(NullFormatter())
-        style.set_title(axes, title)
-        style.add_legend(axes)
-    return figure
+    axes.plot(periods, power, color=style.OBSERVED, linewidth=1.2, label="Data")
+    label = f"{'Tested' if single else 'Largest'}: T = {periods[tested]:.4g}"
+    axes.plot(periods[tested], power[tested], "o", color=style.ALTERNATIVE, markersize=9, label=label)
+    axes.set(xlim=(periods[0], periods[-1]), ylim=(0, None), xlabel="Period T", ylabel="Power P(T)")
+    if periods[-1] >= 10 * periods[0]:
+        axes.set_xscale("log")
+        if periods[-1] < 1000 * periods[0]:
+            style.label_plainly(axes.xaxis, LogLocator(subs=(1, 2, 5)))
+    style.add_legend(axes)
 
 
-def plot_scalogram(statistic: Wavelet, data: Mapping[str, Floats], title: str = "") -> Figure:
+def _scalogram(axes: Axes, result: Result, statistic: Wavelet, data: Mapping[str, Floats]) -> None:
     """Standardised |W|^2 over position and scale. It averages one under the null."""
-    with style.styled_figure() as figure:
-        axes = figure.subplots()
-        values = statistic.scalogram(data)
-        mesh = axes.pcolormesh(statistic.centres, statistic.scales, values, vmin=0, rasterized=True)
-        figure.colorbar(mesh, label="Standardised $|W|^2$")
-        axes.set(yscale="log", xlabel="x", ylabel="Scale (bins)")
-        axes.yaxis.set_major_locator(LogLocator(base=2))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_locator(NullLocator())
-        style.set_title(axes, title)
-    return figure
+    values = statistic.scalogram(data)
+    mesh = axes.pcolormesh(statistic.centres, statistic.scales, values, vmin=0, rasterized=True)
+    axes.figure.colorbar(mesh, label="Standardised $|W|^2$")
+    axes.set(yscale="log", xlabel="x", ylabel="Scale (bins)")
+    style.label_plainly(axes.yaxis, LogLocator(base=2))
+    axes.yaxis.set_minor_locator(NullLocator())

@@ -1,8 +1,8 @@
 """The spectrum of a channel, with both fits and their pulls."""
 
 import numpy as np
+from hist.intervals import poisson_interval
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from scipy import special
 
 from rootpval._util.arrays import Floats
@@ -10,7 +10,6 @@ from rootpval.plots import style
 from rootpval.results.arrays import Spectra
 from rootpval.results.run import Result
 
-_ONE_SIGMA = float(special.ndtr(-1))
 _MANY_BINS = 150
 
 
@@ -21,57 +20,44 @@ def pulls(data: Floats, expected: Floats) -> Floats:
     return signed
 
 
-def _poisson_errors(counts: Floats) -> Floats:
-    """Garwood's central 68% interval, as distances below and above the counts."""
-    low = np.where(counts > 0, special.gammaincinv(counts, _ONE_SIGMA), 0)
-    return np.stack([counts - low, special.gammainccinv(counts + 1, _ONE_SIGMA) - counts])
-
-
-def plot_spectrum(result: Result, channel: str) -> Figure:
+def draw_spectrum(top: Axes, result: Result, channel: str) -> None:
     """Events per bin: the data, the null and the best fit. With data, their pulls go below."""
     spectra = result.findings.channels[channel]
+    edges, data, bottom = spectra.edges, spectra.data, top
     curves = [("Null", spectra.null, style.NULL)]
     if spectra.best_fit is not None:
         curves.append(("Best fit", spectra.best_fit, style.ALTERNATIVE))
-    with style.styled_figure() as figure:
-        if spectra.data is None:
-            top = bottom = figure.subplots()
-        else:
-            top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-            _draw_data(top, spectra.edges, spectra.data)
-            for index, (_, expected, colour) in enumerate(curves):
-                pull = pulls(spectra.data, expected)
-                look = {"linewidth": 1.2} if index else {"fill": True, "alpha": 0.6, "linewidth": 0}
-                bottom.stairs(pull, spectra.edges, color=colour, baseline=None if index else 0, **look)
-            reach = max(3.0, 1.1 * np.abs(bottom.get_ylim()).max())
-            bottom.set(ylim=(-reach, reach), ylabel="Pull")
-            bottom.axhline(0, color=style.REFERENCE, linewidth=1)
-        for label, expected, colour in curves:
-            top.stairs(
-                expected, spectra.edges, baseline=None, color=colour, label=label, linewidth=2, zorder=3
-            )
-        _set_scales(top, spectra)
-        top.set_ylabel("Events per bin")
-        if len(spectra.edges) > 2:
-            bottom.set_xlabel("x")
-        else:  # A counting channel has no observable.
-            bottom.set_xticks([])
-        style.set_title(top, ": ".join(filter(None, [result.title, channel])))
-        style.add_legend(top)
-    return figure
+    if data is not None:
+        rows = top.figure.add_gridspec(2, height_ratios=(3, 1))
+        top.set_subplotspec(rows[0])
+        bottom = top.figure.add_subplot(rows[1], sharex=top)
+        top.label_outer()
+        _draw_data(top, edges, data)
+        bottom.stairs(pulls(data, spectra.null), edges, fill=True, color=style.NULL, alpha=0.6, linewidth=0)
+        if spectra.best_fit is not None:
+            pull = pulls(data, spectra.best_fit)
+            bottom.stairs(pull, edges, baseline=None, color=style.ALTERNATIVE, linewidth=1.2)
+        reach = max(3.0, 1.1 * np.abs(bottom.get_ylim()).max())
+        bottom.set(ylim=(-reach, reach), ylabel="Pull")
+        bottom.axhline(0, color=style.REFERENCE, linewidth=1)
+    for label, expected, colour in curves:
+        top.stairs(expected, edges, baseline=None, color=colour, label=label, linewidth=2, zorder=3)
+    _set_scales(top, spectra)
+    top.set_ylabel("Events per bin")
+    if len(edges) > 2:
+        bottom.set_xlabel("x")
+    else:  # A counting channel has no observable.
+        bottom.set_xticks([])
+    style.set_title(top, ": ".join(filter(None, [result.title, channel])))
+    style.add_legend(top)
 
 
 def _draw_data(axes: Axes, edges: Floats, data: Floats) -> None:
-    crowded = len(data) > _MANY_BINS
+    """With Garwood's central 68% intervals."""
+    centres, errors = (edges[1:] + edges[:-1]) / 2, np.abs(poisson_interval(data) - data)
+    size, width = (2, 0.3) if len(data) > _MANY_BINS else (5, 1.2)
     axes.errorbar(
-        (edges[1:] + edges[:-1]) / 2,
-        data,
-        _poisson_errors(data),
-        fmt="o",
-        color=style.OBSERVED,
-        markersize=2 if crowded else 5,
-        elinewidth=0.3 if crowded else 1.2,
-        label="Data",
+        centres, data, errors, fmt="o", color=style.OBSERVED, ms=size, elinewidth=width, label="Data"
     )
 
 

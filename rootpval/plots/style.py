@@ -1,13 +1,15 @@
 """The look that all figures share."""
 
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
 import matplotlib.style
 import mplhep
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from rootpval._util.names import printable
 
@@ -28,23 +30,36 @@ _OWN = {
 }
 
 
-@contextmanager
-def styled_figure() -> Iterator[Figure]:
-    """A new figure in mplhep's style, which applies only inside the block."""
+def drawn(draw: Callable[..., None], result: Any, *more: Any) -> Figure:
+    """What ``draw(axes, result, *more)`` draws, under the result's title. No other figure gets the style."""
     with matplotlib.style.context(["default", mplhep.style.ROOT, _OWN]):
         figure = Figure(layout="constrained")
-        yield figure
+        set_title(figure.subplots(), result.title)
+        draw(figure.axes[0], result, *more)
         # Ticks are made on demand, and take their look from the settings of that moment.
         for axes in figure.axes:
             for axis in (axes.xaxis, axes.yaxis):
                 axis.get_major_ticks()
                 axis.get_minor_ticks()
+    return figure
 
 
 def set_title(axes: Axes, text: str) -> None:
     """Users' text, never read as mathematics."""
     lines = textwrap.wrap(printable(text), 70, max_lines=2)
     axes.set_title("\n".join(lines), loc="left", fontsize="small", parse_math=False)
+
+
+def label_plainly(axis: Axis, locator: LogLocator) -> None:
+    """Plain numbers on a logarithmic axis, where the locator puts them."""
+    axis.set(major_locator=locator, major_formatter="{x:g}", minor_formatter=NullFormatter())
+
+
+def add_backed_legend(axes: Axes, place: Any, **options: Any) -> None:
+    """A legend with a backing, as lines may pass behind it."""
+    axes.legend(
+        loc=place, title_fontsize="small", alignment="left", frameon=True, edgecolor="none", **options
+    )
 
 
 def add_legend(axes: Axes, title: str | None = None) -> None:
