@@ -1,16 +1,17 @@
 """Statistics that compare counts with the null's nominal expectation, with no signal model."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import InstanceOf
 
 from rootpval._util.arrays import Floats
 from rootpval._util.compiled import inlined, kernel
 from rootpval.errors import InputError
 from rootpval.statistics.context import Context
-from rootpval.statistics.options import binned_channel, interval, one_of
+from rootpval.statistics.options import Interval, binned_channel, checked
 
 
 class PearsonChiSquare:
@@ -22,10 +23,11 @@ class PearsonChiSquare:
         The only channel to use. By default all are, and all must be binned.
     """
 
-    def __init__(self, context: Context, *, channel: str | None = None) -> None:
+    @checked("chi_square")
+    def __init__(self, context: InstanceOf[Context], *, channel: str | None = None) -> None:
         self._terms = {}
         for name in context.binned if channel is None else [channel]:
-            expected = context.null[binned_channel("chi_square", context, name)]
+            expected = context.null[binned_channel(context, name)]
             self._terms[name] = expected, 1 / np.where(expected > 0, expected, np.inf)
 
     def __call__(self, spectra: Mapping[str, Any]) -> Floats:
@@ -51,24 +53,21 @@ class BumpHunter:
         "excess", "deficit" or "both".
     """
 
+    @checked("bump_hunter")
     def __init__(
         self,
-        context: Context,
+        context: InstanceOf[Context],
         *,
         channel: str | None = None,
-        widths: Sequence[int] | None = None,
-        side: str = "excess",
+        widths: Interval | None = None,
+        side: Literal["excess", "deficit", "both"] = "excess",
     ) -> None:
-        name = "bump_hunter"
-        one_of(name, "side", side, ("excess", "deficit", "both"))
-        self._channel = binned_channel(name, context, channel)
+        self._channel = binned_channel(context, channel)
         self._expected = np.array(context.null[self._channel], dtype=float)
         bins = len(self._expected)
-        low, high = interval(name, "widths", (1, max(1, bins // 2)) if widths is None else widths)
-        if not (low.is_integer() and high.is_integer() and high <= bins):
-            raise InputError(
-                f"{name}: widths is {widths!r}, but must be whole numbers from 1 to {bins} bins."
-            )
+        low, high = widths or (1, max(1, bins // 2))
+        if low % 1 or high % 1 or high > bins:
+            raise InputError(f"widths is [{low:g}, {high:g}], but must be whole numbers from 1 to {bins}.")
         self._widths = int(low), int(high)
         self._signs = {"excess": (1.0,), "deficit": (-1.0,), "both": (1.0, -1.0)}[side]
 

@@ -1,51 +1,39 @@
-"""Checks that the statistics share for their options."""
+"""The options of the built-in statistics, which their constructors' annotations describe."""
 
-import math
-from collections.abc import Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
+from pydantic import AfterValidator, validate_call
+
+from rootpval._util.tables import Positive, at
 from rootpval.errors import InputError, suggestion
 from rootpval.statistics.context import Context
 
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
 
-def binned_channel(statistic: str, context: Context, channel: str | None) -> str:
+
+def _ascending(ends: tuple[float, ...]) -> tuple[float, ...]:
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise InputError(f"should be [low, high] with low <= high, found {list(ends)}.")
+    return ends
+
+
+Interval = Annotated[tuple[Positive, ...], AfterValidator(_ascending)]
+
+
+def checked(statistic: str) -> Callable[[Constructor], Constructor]:
+    """Validate a constructor's arguments, and put the statistic's name in front of any complaint."""
+    return lambda constructor: at(statistic)(validate_call(constructor))
+
+
+def binned_channel(context: Context, channel: str | None) -> str:
     """The name of the channel to use, which may be left out if there is only one."""
     if channel is None:
         if len(context.binned) != 1:
-            raise InputError(f"{statistic} needs the option channel: one of {', '.join(context.binned)}.")
+            raise InputError(f"needs the option channel: one of {', '.join(context.binned)}.")
         (channel,) = context.binned
-    if not isinstance(channel, str) or channel not in context.binned:
-        raise InputError(
-            f"{statistic}: there is no channel {channel!r}. {suggestion(str(channel), context.binned)}"
-        )
+    if channel not in context.binned:
+        raise InputError(f"there is no channel {channel!r}. {suggestion(channel, context.binned)}")
     if not context.binned[channel]:
-        raise InputError(f"{statistic} needs bins, but channel {channel!r} is unbinned. Give it bins.")
+        raise InputError(f"needs bins, but channel {channel!r} is unbinned. Give it bins.")
     return channel
-
-
-def positive(statistic: str, option: str, value: Any, *, or_zero: bool = False) -> float:
-    """`value` as a finite float above zero."""
-    if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
-        if 0 < number < math.inf or (or_zero and number == 0):
-            return number
-    needed = "a number from 0 up" if or_zero else "a positive number"
-    raise InputError(f"{statistic}: {option} is {value!r}, but must be {needed}.")
-
-
-def interval(statistic: str, option: str, value: Any) -> tuple[float, float]:
-    """`value` as two positive numbers in order."""
-    try:
-        low, high = (positive(statistic, option, end) for end in value)
-        if low <= high:
-            return low, high
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{statistic}: {option} is {value!r}, but must be [low, high] with 0 < low <= high.")
-
-
-def one_of(statistic: str, option: str, value: Any, known: Sequence[Any]) -> None:
-    """Refuse a `value` that is not among `known`."""
-    if value not in known:
-        raise InputError(f"{statistic}: {option} is {value!r}, but must be {' or '.join(map(repr, known))}.")

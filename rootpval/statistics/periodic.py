@@ -7,17 +7,19 @@ the number of threads, and a toy must have the same value on every worker.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import InstanceOf, StrictBool
 from scipy import fft, sparse
 
 from rootpval import clockwork
 from rootpval._util.arrays import Floats
+from rootpval._util.tables import NonNegative, Positive
 from rootpval.errors import InputError
 from rootpval.statistics.context import Context
 from rootpval.statistics.fourier import FourierSums
-from rootpval.statistics.options import binned_channel, interval, one_of, positive
+from rootpval.statistics.options import Interval, binned_channel, checked
 
 MAX_PERIODS = 1_000_000
 MAX_SCALOGRAM_BINS = 20_000
@@ -32,9 +34,8 @@ _REACH = 7.0  # Scales from its centre at which a wavelet has fallen to 2e-11.
 class _Residuals:
     """Counts less the null's expectation, in the bins of a channel whose centres lie in (lower, upper]."""
 
-    def __init__(self, name: str, context: Context, channel: str | None, lower: float, upper: Any) -> None:
-        self.channel = binned_channel(name, context, channel)
-        upper = math.inf if upper is None else positive(name, "upper", upper)
+    def __init__(self, context: Context, channel: str | None, lower: float, upper: float) -> None:
+        self.channel = binned_channel(context, channel)
         edges = context.edges[self.channel]
         centres = (edges[1:] + edges[:-1]) / 2
         self._bins = slice(*np.searchsorted(centres, [lower, upper], side="right"))
@@ -43,7 +44,7 @@ class _Residuals:
         self.background = context.null[self.channel][self._bins]
         if np.count_nonzero(self.background) < 2:
             raise InputError(
-                f"{name} needs two or more bins with background, but channel {self.channel!r} has "
+                f"needs two or more bins with background, but channel {self.channel!r} has "
                 f"{np.count_nonzero(self.background)} between {max(lower, edges[0]):g} and "
                 f"{min(upper, edges[-1]):g}."
             )
@@ -62,21 +63,26 @@ class _Residuals:
         return values
 
 
-def _threshold(name: str, context: Context, k: float | None) -> float:
-    return positive(name, "k", context.parameters.get("k", 0.0) if k is None else k, or_zero=True)
+def _threshold(context: Context, k: float | None) -> float:
+    k = context.parameters.get("k", 0.0) if k is None else k
+    if k < 0:
+        raise InputError(f"the parameter k is {k:g}, but must not be negative.")
+    return k
 
 
-def _period(name: str, context: Context, k: float, m5: float | None, period: float | None) -> float:
+def _period(context: Context, k: float, m5: float | None, period: float | None) -> float:
     if period is not None:
         if m5 is not None:
-            raise InputError(f"{name} takes m5 or period, but has both.")
-        return positive(name, "period", period)
+            raise InputError("takes m5 or period, but has both.")
+        return period
     m5 = context.parameters.get("m5") if m5 is None else m5
     if m5 is None or k == 0:
-        raise InputError(f"{name} needs a period: give that option, or k and m5 as options or parameters.")
+        raise InputError("needs a period: give that option, or k and m5 as options or parameters.")
     with np.errstate(all="ignore"):
-        period = float(clockwork.period(k, np.float64(positive(name, "m5", m5))))
-    return positive(name, f"the period for k = {k:g} and m5 = {m5:g}", period)
+        period = float(clockwork.period(k, np.float64(m5)))
+    if not (m5 > 0 and 0 < period < math.inf):
+        raise InputError(f"k = {k:g} and m5 = {m5:g} give no positive, finite period.")
+    return period
 
 
 def _squared(amplitudes: Any) -> Floats:
@@ -110,41 +116,40 @@ class PowerSpectrum:
         The periods at which the statistic evaluates P, ascending.
     """
 
+    @checked("power_spectrum")
     def __init__(
         self,
-        context: Context,
+        context: InstanceOf[Context],
         *,
         channel: str | None = None,
-        k: float | None = None,
-        m5: float | None = None,
-        period: float | None = None,
-        periods: Sequence[float] | None = None,
-        upper: float | None = None,
-        weighting: str = "background",
+        k: NonNegative | None = None,
+        m5: Positive | None = None,
+        period: Positive | None = None,
+        periods: Interval | None = None,
+        upper: Positive | None = None,
+        weighting: Literal["background", "luminosity"] = "background",
     ) -> None:
-        name = "power_spectrum"
-        one_of(name, "weighting", weighting, ("background", "luminosity"))
-        k = _threshold(name, context, k)
-        self._residuals = bins = _Residuals(name, context, channel, k or -math.inf, upper)
+        k = _threshold(context, k)
+        self._residuals = bins = _Residuals(context, channel, k or -math.inf, upper or math.inf)
         self._u = np.sqrt((bins.centres - k) * (bins.centres + k)) if k else bins.centres
         if weighting == "background":
             divisor = np.sqrt(bins.background)
         elif bins.centres[0] > 0 and bins.centres[-1] < clockwork.COLLISION_ENERGY:
             divisor = clockwork.parton_luminosity(bins.centres)
         else:
-            raise InputError(f"{name}: weighting by luminosity needs masses between 0 and 13000 GeV.")
+            raise InputError("weighting by luminosity needs masses between 0 and 13000 GeV.")
         self._weights = 1 / (math.sqrt(2 * math.pi) * np.where(divisor > 0, divisor, np.inf))
 
         if periods is None:
-            low = high = _period(name, context, k, m5, period)
+            low = high = _period(context, k, m5, period)
         elif period is None and m5 is None:
-            low, high = interval(name, "periods", periods)
+            low, high = periods
         else:
-            raise InputError(f"{name} takes one of m5, period and periods, but has more.")
+            raise InputError("takes one of m5, period and periods, but has more.")
         steps = _STEPS_PER_PEAK * float(self._u[-1] - self._u[0]) * (1 / low - 1 / high)
         if not steps < MAX_PERIODS:
             raise InputError(
-                f"{name}: periods from {low:g} need {steps:.3g} steps; the limit is {MAX_PERIODS:,}. "
+                f"periods from {low:g} need {steps:.3g} steps; the limit is {MAX_PERIODS:,}. "
                 "Raise the lower end."
             )
         self.periods: Floats = 1 / np.linspace(1 / low, 1 / high, math.ceil(steps) + 1)
@@ -205,37 +210,35 @@ class Wavelet:
         The axes of the scalogram: scales in bins, twelve to an octave, and bin centres.
     """
 
+    @checked("wavelet")
     def __init__(
         self,
-        context: Context,
+        context: InstanceOf[Context],
         *,
         channel: str | None = None,
-        scales: Sequence[float] | None = None,
-        ridge: bool = False,
-        k: float | None = None,
-        m5: float | None = None,
-        period: float | None = None,
-        upper: float | None = None,
+        scales: Interval | None = None,
+        ridge: StrictBool = False,
+        k: NonNegative | None = None,
+        m5: Positive | None = None,
+        period: Positive | None = None,
+        upper: Positive | None = None,
     ) -> None:
-        name = "wavelet"
-        one_of(name, "ridge", ridge, (True, False))
-        self._residuals = _Residuals(name, context, channel, -math.inf, upper)
+        self._residuals = _Residuals(context, channel, -math.inf, upper or math.inf)
         self.centres = self._residuals.centres
         bins = len(self.centres)
-        default = (_SMALLEST_SCALE, max(_SMALLEST_SCALE, bins / 8))
-        low, high = interval(name, "scales", default if scales is None else scales)
+        low, high = scales or (_SMALLEST_SCALE, max(_SMALLEST_SCALE, bins / 8))
         if low < _SMALLEST_SCALE or high > bins:
-            raise InputError(f"{name}: scales is [{low:g}, {high:g}], but must lie within 2 to {bins} bins.")
+            raise InputError(f"scales is [{low:g}, {high:g}], but must lie within 2 to {bins} bins.")
         steps = np.arange(math.floor(_SCALES_PER_OCTAVE * math.log2(high / low) + 1e-9) + 1)
         self.scales: Floats = low * 2 ** (steps / _SCALES_PER_OCTAVE)
         self._ridge: Any = None
         if ridge:
-            k = _threshold(name, context, k)
-            self._ridge = self._ridge_matrix(k, _period(name, context, k, m5, period), low, high)
+            k = _threshold(context, k)
+            self._ridge = self._ridge_matrix(k, _period(context, k, m5, period), low, high)
         elif (k, m5, period) != (None, None, None):
-            raise InputError(f"{name}: k, m5 and period describe a ridge, so they need ridge = true.")
+            raise InputError("k, m5 and period describe a ridge, so they need ridge = true.")
         elif bins > MAX_SCALOGRAM_BINS:
-            raise InputError(f"{name} can search {MAX_SCALOGRAM_BINS:,} bins, but has {bins:,}.")
+            raise InputError(f"can search {MAX_SCALOGRAM_BINS:,} bins, but has {bins:,}.")
 
     def __call__(self, spectra: Mapping[str, Any]) -> Floats:
         function = self._largest if self._ridge is None else self._along_ridge
@@ -296,7 +299,7 @@ class Wavelet:
         usable = (low <= spacing) & (spacing <= high)
         if not usable.any():
             raise InputError(
-                f"wavelet: for k = {k:g} and period {period:g}, the modes are {spacing.min():.3g} to "
+                f"for k = {k:g} and period {period:g}, the modes are {spacing.min():.3g} to "
                 f"{spacing.max():.3g} bins apart, but the scales are {low:g} to {high:g} bins."
             )
         # |W|^2 is smooth over half a scale, so the cost need not grow with the scale.
