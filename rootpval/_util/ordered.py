@@ -18,9 +18,8 @@ from rootpval._util.compiled import inlined
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     suffix = f"v{a.type.count}f64" if isinstance(a.type, ir.VectorType) else "f64"
     kind = ir.FunctionType(a.type, [a.type] * 3)
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.{suffix}"), [a, b, c]
-    )
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.{suffix}")
+    return builder.call(function, [a, b, c])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -39,18 +38,15 @@ def _reduction(multiplies: bool) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         def load(kind: Any, value: Any, i: Any, vector: Any) -> Any:
             if kind == types.float64:
-                return _lanes(
-                    builder, builder.insert_element(vector(None), value, i.type(0)), [0] * vector.count
-                )
+                first = builder.insert_element(vector(None), value, i.type(0))
+                return _lanes(builder, first, [0] * vector.count)
             address = builder.gep(context.make_array(kind)(context, builder, value).data, [i])
             return builder.load(builder.bitcast(address, vector.as_pointer()), align=8)
 
         row_kind, rows = signature.args[0].dtype, cgutils.unpack_tuple(builder, arguments[0])
         size = context.make_array(row_kind)(context, builder, rows[0]).nitems
-        start, results = (
-            size.type(0),
-            [ir.VectorType(ir.DoubleType(), 8)([float(multiplies)] * 8)] * len(rows),
-        )
+        neutral = ir.VectorType(ir.DoubleType(), 8)([float(multiplies)] * 8)
+        start, results = size.type(0), [neutral] * len(rows)
         for width in (8, 4, 2, 1):
             vector, stop = ir.VectorType(ir.DoubleType(), width), builder.and_(size, size.type(-width))
             slots = [cgutils.alloca_once_value(builder, result) for result in results]
@@ -64,17 +60,14 @@ def _reduction(multiplies: bool) -> Any:
                         builder.store(_multiply_add(builder, terms, weights, before), slot)
             start, results = stop, [builder.load(slot) for slot in slots]
             if width > 1:
-                fold, halves = (
-                    builder.fmul if multiplies else builder.fadd,
-                    (range(width // 2), range(width // 2, width)),
-                )
+                fold = builder.fmul if multiplies else builder.fadd
+                halves = range(width // 2), range(width // 2, width)
                 results = [fold(*(_lanes(builder, result, half) for half in halves)) for result in results]
         return cgutils.pack_array(builder, [builder.extract_element(r, size.type(0)) for r in results])
 
     def typed(_: Any, rows: Any, weights: Any) -> Any:
-        if all(
-            k == types.float64 or (k.dtype, k.layout) == (types.float64, "C") for k in (rows.dtype, weights)
-        ):
+        kinds = rows.dtype, weights
+        if all(k == types.float64 or (k.dtype, k.layout) == (types.float64, "C") for k in kinds):
             return types.UniTuple(types.float64, len(rows))(rows, weights), generate
         return None
 

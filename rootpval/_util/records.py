@@ -14,6 +14,8 @@ import numpy as np
 
 from rootpval._util.arrays import Floats
 
+field_types = cache(get_type_hints)
+
 
 def pack(record: Any) -> tuple[str, Floats]:
     arrays, size = [np.empty(0)], 0
@@ -55,8 +57,3 @@ def unpack(kind: Any, text: str, numbers: Floats) -> Any:
         return value
 
     return decode(kind, json.loads(text))
-
-
-@cache
-def field_types(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)

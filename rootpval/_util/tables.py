@@ -1,7 +1,6 @@
 """The base class of every table, its value types, and errors that name the key."""
 
 import itertools
-import math
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -139,15 +138,9 @@ def _increasing(edges: tuple[float, ...]) -> tuple[float, ...]:
     return edges
 
 
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
-        raise InputError(f"should be a finite number, found {value}.")
-    return value
-
-
 NUMERIC = BeforeValidator(_only_numbers)
 Real = Annotated[float, NUMERIC]
-Number = Annotated[Real, AfterValidator(_finite)]
+Number = Annotated[float, Field(allow_inf_nan=False), NUMERIC]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), NUMERIC]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), NUMERIC]
 Count = Annotated[int, Field(ge=1), NUMERIC]

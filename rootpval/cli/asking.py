@@ -3,14 +3,17 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from contextlib import ExitStack, closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from numba.core import event
+
+from rootpval._util.compiled import skip_extensions
 from rootpval.analysis import Analysis, load
 from rootpval.cli.cluster import connected, is_cluster_failure
 from rootpval.cli.interruption import Interrupted
-from rootpval.cli.progress import announcing_compilation, progress_bar
+from rootpval.cli.progress import CompilationNotice, ProgressDisplay
 from rootpval.cli.resuming import own_checkpoint
 from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
@@ -41,35 +44,17 @@ def loaded(path: Path, changes: Changes) -> Iterator[Analysis]:
     """The analysis in a file. Inside the block, what users' code prints goes to standard error."""
     statistic = read_description(path).test.statistic
     name = statistic["name"] if isinstance(statistic, Mapping) else statistic
-    with (
-        redirect_stdout(sys.stderr),
-        announcing_compilation(),
-        _without_numba_extensions() if name in BUILT_IN else nullcontext(),
-    ):
-        yield load(path, changes=changes)
-
-
-@contextmanager
-def _without_numba_extensions() -> Iterator[None]:
-    from rootpval._util.compiled import skip_extensions
-
-    skip_extensions(True)
+    skip_extensions(name in BUILT_IN)
     try:
-        yield
+        with redirect_stdout(sys.stderr), event.install_listener("numba:compile", CompilationNotice()):
+            yield load(path, changes=changes)
     finally:
         skip_extensions(False)
 
 
-def ask(
-    question: str,
-    path: Path,
-    changes: Changes,
-    options: Mapping[str, Any],
-    output: str | None,
-    checkpoint: Path | None,
-    scheduler: str | None,
-) -> Any:
-    """Call the method `question` of an analysis."""
+def ask(question: str, path: Path, changes: Changes, *, scheduler: str | None, **options: Any) -> Any:
+    """Call the method `question` of an analysis with these `options`, which are the command line's."""
+    output, checkpoint = options["output"], options.pop("checkpoint")
     with loaded(path, changes) as analysis, ExitStack() as stack:
         executor = None if scheduler is None else stack.enter_context(connected(scheduler))
         if checkpoint is None and output is not None:
@@ -78,15 +63,10 @@ def ask(
             seeded = options["seed"] is not None or analysis.description.toys.seed is not None
             command = [question, str(path.resolve()), changes, {**options, "jobs": None}]
             checkpoint = stack.enter_context(own_checkpoint(command, seeded=seeded))
-        progress = stack.enter_context(progress_bar())
+        progress = stack.enter_context(closing(ProgressDisplay()))
+        method = getattr(analysis, question)
         try:
-            return getattr(analysis, question)(
-                **options,
-                output=output,
-                checkpoint=checkpoint,
-                executor=executor,
-                progress=progress,
-            )
+            return method(**options, checkpoint=checkpoint, executor=executor, progress=progress)
         except Interrupted as interruption:
             interruption.add_note(_outlook(checkpoint))
             raise

@@ -64,15 +64,11 @@ def _toy_options(*, excludes: bool) -> list[Parameter]:
         if field.description is not None:
             place: Any = field.json_schema_extra
             kind: Any = {"FRACTION": float, "N": int, "S": int}.get(place["metavar"], field.annotation)
-            text = field.description + (
-                "" if field.default in (None, "auto") else f" Default: {field.default}."
-            )
-            option = _option(**place, text=text, hidden=name == "confidence_level" and not excludes)
-            parameters.append(
-                Parameter(
-                    name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-                )
-            )
+            default = "" if field.default in (None, "auto") else f" Default: {field.default}."
+            hidden = name == "confidence_level" and not excludes
+            option = _option(**place, text=field.description + default, hidden=hidden)
+            annotation = Annotated[kind | None, option]
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     return parameters
 
 
@@ -96,26 +92,18 @@ def _add_toy_command(name: str, summary: str, *, excludes: bool = False) -> None
     ) -> None:
         from rootpval.cli.asking import ask, changes_of
 
+        options |= {"observed": observed, "output": output, "checkpoint": checkpoint}
         try:
-            result = ask(
-                name,
-                analysis,
-                changes_of(values, fixed),
-                options | {"observed": observed},
-                output,
-                checkpoint,
-                scheduler,
-            )
+            result = ask(name, analysis, changes_of(values, fixed), scheduler=scheduler, **options)
         except WriteError as error:
             show(error.result, as_json)
             raise
         show(result, as_json)
 
-    *own, _ = signature(command).parameters.values()
+    first, *own, _ = signature(command).parameters.values()
     options = _toy_options(excludes=excludes)
-    vars(command)["__signature__"] = Signature(
-        [own[0], *options, *(p.replace(kind=p.KEYWORD_ONLY) for p in own[1:])]
-    )
+    keywords = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in own]
+    vars(command)["__signature__"] = Signature([first, *options, *keywords])
     command.__annotations__ |= {option.name: option.annotation for option in options}
     app.command(name, help=summary)(command)
 

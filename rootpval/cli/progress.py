@@ -2,8 +2,6 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from numba.core import event
@@ -15,8 +13,8 @@ SECONDS_BEFORE_BAR = 2.0
 SECONDS_BETWEEN_LINES = 30.0
 
 
-class _Display:
-    """A bar on a terminal, and now and then a line in a log file. Short runs show neither."""
+class ProgressDisplay:
+    """A run's `progress`: a bar on a terminal, and now and then a line in a log. Short runs show neither."""
 
     def __init__(self) -> None:
         self._terminal = sys.stderr.isatty()
@@ -54,21 +52,14 @@ class _Display:
         self._bar.update(self._task, completed=done)
 
     def close(self) -> None:
+        """Take the bar away."""
         if self._bar is not None:
             self._bar.stop()
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A `progress` callback for a run. The bar goes away at the end."""
-    display = _Display()
-    try:
-        yield display
-    finally:
-        display.close()
+class CompilationNotice(event.Listener):  # type: ignore[misc]
+    """Says once that numba compiles. Loading from its cache raises no such event."""
 
-
-class _Announcer(event.Listener):  # type: ignore[misc]
     said = False
 
     def on_start(self, started: Any) -> None:
@@ -79,10 +70,3 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
     def on_end(self, ended: Any) -> None:
         pass
-
-
-@contextmanager
-def announcing_compilation() -> Iterator[None]:
-    """Say once that numba compiles. Loading from its cache raises no such event."""
-    with event.install_listener("numba:compile", _Announcer()):
-        yield

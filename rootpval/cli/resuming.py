@@ -42,28 +42,22 @@ def _claim(stem: str, stack: ExitStack) -> Path:
         # A folder without toys may be a moment old, and not yet locked by the run that made it.
         if (folder / _TOYS).is_dir():
             with suppress(OSError):
-                return stack.enter_context(_locked(folder))
+                return _locked(folder, stack)
     folder = Path(f"{stem}-{secrets.token_hex(4)}.checkpoint")
     folder.mkdir()
-    try:
-        return stack.enter_context(_locked(folder))
-    except (OSError, ModuleNotFoundError):
-        _tidy(folder)
-        raise
+    stack.callback(_tidy, folder)  # Also if it cannot be locked.
+    return _locked(folder, stack)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[Path]:
+def _locked(folder: Path, stack: ExitStack) -> Path:
     import fcntl  # Windows has none.
 
-    with (folder / _LOCK).open("r+b" if (folder / _LOCK).exists() else "xb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not os.fstat(lock.fileno()).st_nlink:
-            raise FileNotFoundError(f"the run in {folder} has just ended")
-        try:
-            yield folder
-        finally:
-            _tidy(folder)
+    lock = stack.enter_context((folder / _LOCK).open("r+b" if (folder / _LOCK).exists() else "xb"))
+    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    if not os.fstat(lock.fileno()).st_nlink:
+        raise FileNotFoundError(f"the run in {folder} has just ended")
+    stack.callback(_tidy, folder)  # While the lock is still held.
+    return folder
 
 
 def _tidy(folder: Path) -> None:

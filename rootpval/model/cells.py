@@ -79,9 +79,8 @@ def _shapes(channel: ChannelSpec) -> Iterator[Shape]:
 def _first_mesh(channel: ChannelSpec) -> Floats:
     low, high = channel.edges
     breaks = np.concatenate([shape.breaks for shape in _shapes(channel)])
-    inner = np.union1d(np.linspace(low, high, _FIRST_CELLS + 1), breaks[(breaks > low) & (breaks < high)])[
-        1:-1
-    ]
+    breaks = breaks[(breaks > low) & (breaks < high)]
+    inner = np.union1d(np.linspace(low, high, _FIRST_CELLS + 1), breaks)[1:-1]
     apart = (np.diff(inner, prepend=low) > 1e-9 * (high - low)) & (high - inner > 1e-9 * (high - low))
     return np.concatenate([[low], inner[apart], [high]])
 
@@ -99,9 +98,8 @@ def _slopes(densities: Floats) -> Floats:
 def _refined(model: Model, channel: int, mesh: Floats, points: Floats, fineness: float) -> Floats:
     rng, shapes = np.random.default_rng(0), list(_shapes(model.unbinned[channel]))
     # Priors move the generating point, so their draws count as generating points too.
-    drawn = model.priors.drawn(
-        points[0], 2 * rng.normal(size=(16 * bool(len(model.priors)), len(model.priors)))
-    )
+    draws = 16 if len(model.priors) else 0
+    drawn = model.priors.drawn(points[0], 2 * rng.normal(size=(draws, len(model.priors))))
     needed = np.vstack([points, np.clip(drawn, model.low, model.high)])
     for _ in range(12):
         optional = rng.uniform(*model.plausible, (48 * (len(mesh) < _MOST_OPTIONAL_CELLS), len(model.names)))

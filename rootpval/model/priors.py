@@ -1,5 +1,6 @@
 """Priors as functions of unit normals, so that one way to shift or move a draw serves them all."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -88,9 +89,9 @@ def _truncated(family: Any, low: Floats, high: Floats, normals: Floats) -> Float
             first > 0, special.ndtr(-first) - special.ndtr(-last), special.ndtr(last) - special.ndtr(first)
         )
         normals = normals.copy()
-        normals[:, cut] = _score(
-            special.ndtr(first) + inside * special.ndtr(u), special.ndtr(-last) + inside * special.ndtr(-u)
-        )
+        below = special.ndtr(first) + inside * special.ndtr(u)
+        above = special.ndtr(-last) + inside * special.ndtr(-u)
+        normals[:, cut] = _score(below, above)
     values: Floats = family.values(normals)
     return values
 
@@ -114,26 +115,25 @@ class Priors:
 
     def __init__(self, spec: ModelSpec, held: Collection[str] = ()) -> None:
         parameters, held = spec.parameters, {*held, *(p.name for p in spec.parameters if p.fixed)}
-        members: dict[Callable[..., Any], list[tuple[int, float, float]]] = {}
+        members: dict[Callable[..., Any], list[tuple[int, float, float]]] = defaultdict(list)
         families: list[tuple[Sequence[int], Any]] = []
         for i, parameter in enumerate(parameters):
             match None if parameter.name in held else parameter.constraint:
                 case McStatistics(centre, sigma):
-                    members.setdefault(_Gammas, []).append((i, (centre / sigma) ** 2, sigma**2 / centre))
+                    members[_Gammas].append((i, (centre / sigma) ** 2, sigma**2 / centre))
                 case Gamma(count, tau):
-                    members.setdefault(_Gammas, []).append((i, count + 1, 1 / tau))
+                    members[_Gammas].append((i, count + 1, 1 / tau))
                 case Normal(centre, sigma):
-                    members.setdefault(_Gaussians, []).append((i, centre, sigma))
+                    members[_Gaussians].append((i, centre, sigma))
                 case LogNormal(centre, kappa):
-                    members.setdefault(_LogNormals, []).append((i, np.log(centre), abs(np.log(kappa))))
+                    members[_LogNormals].append((i, np.log(centre), abs(np.log(kappa))))
                 case Uniform():
                     middle, width = (parameter.low + parameter.high) / 2, parameter.high - parameter.low
-                    members.setdefault(_Uniforms, []).append((i, middle, width))
+                    members[_Uniforms].append((i, middle, width))
                 case ScipyConstraint(frozen):
                     families.append(([i], _Frozen(frozen)))
-        families += [
-            ([row[0] for row in rows], kind(*np.array(rows).T[1:])) for kind, rows in members.items()
-        ]
+        for kind, rows in members.items():
+            families.append(([row[0] for row in rows], kind(*np.array(rows).T[1:])))
 
         self._groups: list[tuple[Sequence[int], Callable[[Floats], Floats]]] = []
         with np.errstate(all="ignore"):

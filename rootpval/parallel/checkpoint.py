@@ -29,6 +29,7 @@ WORK_WORTH_A_FILE = 0.005  # seconds; a cheaper stage is quicker to run again th
 _PAUSE_PER_WRITING_TIME = 20
 _LONGEST_PAUSE = 60.0  # seconds
 
+_ADVICE = "Move it, or choose another output path."
 _MANIFEST = "rootpval-checkpoint.json"
 _STAGE = re.compile(r"stage-[0-9a-f]{24}\.npz")
 
@@ -160,26 +161,22 @@ class Checkpoint:
     def _inspect(self) -> None:
         if not self.folder.exists():
             return
-        advice = "Move it, or choose another output path."
         if not self.folder.is_dir():
-            raise InputError(f"{self.folder} is needed as a checkpoint folder, but is a file. {advice}")
+            raise InputError(f"{self.folder} is needed as a checkpoint folder, but is a file. {_ADVICE}")
         names = sorted(path.name for path in self.folder.iterdir())
         for name in names:
             if not (_is_ours(name) if _MANIFEST in names else abandoned_target(name) == _MANIFEST):
-                raise InputError(
-                    f"The checkpoint folder {self.folder} holds {name!r}, which rootpval did not write. "
-                    f"{advice}"
-                )
+                found = f"The checkpoint folder {self.folder} holds {name!r}, which rootpval did not write."
+                raise InputError(f"{found} {_ADVICE}")
         self._owns_folder = bool(names)
         if _MANIFEST in names:
+            path = self.folder / _MANIFEST
             try:
-                manifest = json.loads((self.folder / _MANIFEST).read_text(encoding="utf-8"))
+                manifest = json.loads(path.read_text(encoding="utf-8"))
                 if manifest["identity"] == self.identity:
                     self.seed = int(manifest["seed"])
             except (KeyError, TypeError, ValueError) as error:
-                raise InputError(
-                    f"{self.folder / _MANIFEST} is not as rootpval wrote it. {advice}"
-                ) from error
+                raise InputError(f"{path} is not as rootpval wrote it. {_ADVICE}") from error
 
     def _claim(self) -> None:
         self.folder.mkdir(exist_ok=True)

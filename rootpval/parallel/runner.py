@@ -1,6 +1,7 @@
 """Running plans block by block, with a result that depends on nothing but the seed."""
 
 import copy
+import itertools
 import operator
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -73,7 +74,7 @@ class Runner:
             raise InputError(f"seed is {seed}, but must not be negative.")
         self.seed = operator.index(seed)
         self.path: tuple[int, ...] = ()
-        self._stages = 0
+        self._stages = itertools.count()
         self._branches: dict[int, Runner] = {}
         self._workers = Workers(jobs, executor)
         self._checkpoint = checkpoint
@@ -93,7 +94,7 @@ class Runner:
 
     def rng(self) -> np.random.Generator:
         """The generator of a new stage, for drawing in the caller."""
-        return _generator(self.seed, (*self.path, self._next_stage(), 0))
+        return _generator(self.seed, (*self.path, next(self._stages), 0))
 
     def branch(self, index: int) -> "Runner":
         """A runner with its own streams and stages, on the same workers and checkpoint.
@@ -104,7 +105,7 @@ class Runner:
             raise ValueError(f"branch index {index} is outside [0, 2**32)")
         if index not in self._branches:
             branch = self._branches[index] = copy.copy(self)
-            branch.path, branch._stages, branch._branches = (*self.path, 0, int(index)), 0, {}
+            branch.path, branch._stages, branch._branches = (*self.path, 0, int(index)), itertools.count(), {}
         return self._branches[index]
 
     def run(self, job: Job, plan: Plan[Job, T], blocks: int, kind: type[T], label: str) -> T:
@@ -125,7 +126,7 @@ class Runner:
         """
         if blocks < 1:
             raise ValueError(f"{label}: {blocks} blocks, but at least one is needed")
-        stage = Stage((*self.path, self._next_stage()), label, int(blocks))
+        stage = Stage((*self.path, next(self._stages)), label, int(blocks))
         done, total = self._load(stage, kind) or (0, None)
         self.report(label, done, blocks)
         if done < blocks:
@@ -153,7 +154,7 @@ class Runner:
         An item's InputError takes the place of its result.
         """
         items = list(items)
-        number = self._next_stage()
+        number = next(self._stages)
         stages = [Stage((*self.path, number + 1, index), label, 1) for index in range(len(items))]
         results: dict[int, Record | Exception] = {}
         for index, stage in enumerate(stages):
@@ -170,10 +171,6 @@ class Runner:
                         self._save(stages[missing[position]], 1, result, seconds)
                     self.report(label, len(results), len(items))
         return [results[index] for index in range(len(items))]
-
-    def _next_stage(self) -> int:
-        self._stages += 1
-        return self._stages - 1
 
     def _load(self, stage: Stage, kind: type[Record]) -> tuple[int, Record] | None:
         return None if self._checkpoint is None else self._checkpoint.load(stage, kind)

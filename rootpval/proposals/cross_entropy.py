@@ -13,7 +13,7 @@ import numpy as np
 from rootpval._util.arrays import Floats, Integers
 from rootpval.parallel.runner import Runner
 from rootpval.proposals.base import OutOfReachError
-from rootpval.proposals.directions import Directions, Probed, probe
+from rootpval.proposals.directions import Directions, Probe, Probed
 from rootpval.toys.importance import Mixture, posterior
 from rootpval.toys.tally import log_tails
 from rootpval.toys.target import Target
@@ -46,7 +46,7 @@ class CrossEntropy:
     """Finds the ladder for the target's tail, within `limit` evaluations of the statistic."""
 
     def __init__(self, target: Target[UserEnsemble], runner: Runner, limit: float) -> None:
-        self.target, self.runner, self.threshold, self.limit = target, runner, target.binning.tail, limit
+        self.target, self.threshold, self.limit = target, target.binning.tail, limit
         self.directions = Directions(target, runner)
         self.rng = runner.rng()
         self.evaluations = 0
@@ -61,21 +61,13 @@ class CrossEntropy:
             if stalled or (len(rungs) - 1) * RUNG_SPACING > DEEPEST:
                 raise OutOfReachError("no values of the parameters brought toys to the observed value")
             rungs.append(self._rung(len(rungs) + 1, rungs[-1] if rungs else None))
-        points, centre = (
-            self.directions.points(np.vstack([r.departures for r in rungs])),
-            self.target.ensemble.centre,
-        )
-        self.points = Points(
-            np.vstack([centre.theta, points.theta]), np.vstack([centre.shifts, points.shifts])
-        )
+        ensemble, centre = self.target.ensemble, self.target.ensemble.centre
+        moved = self.directions.points(np.vstack([rung.departures for rung in rungs]))
+        self.points = Points(np.vstack([centre.theta, moved.theta]), np.vstack([centre.shifts, moved.shifts]))
         shares = np.concatenate([rung.shares for rung in rungs]) * (1 - _NULL_SHARE) / len(rungs)
         starts = np.cumsum([0, 1, *(len(rung.shares) for rung in rungs[:-1])])
-        return self.balanced(
-            Mixture(
-                UserComponents(self.target.ensemble, self.points), np.append(_NULL_SHARE, shares), starts, 0
-            ),
-            2000,
-        )
+        ladder = Mixture(UserComponents(ensemble, self.points), np.append(_NULL_SHARE, shares), starts, 0)
+        return self.balanced(ladder, 2000)
 
     def balanced(self, ladder: Mixture, toys: int) -> Mixture:
         """With shares that give each decade of the distribution as many toys, and the tail more."""
@@ -100,7 +92,7 @@ class CrossEntropy:
         self.evaluations += toys
         # Systematic sampling, so that no component is left out by chance.
         owners = np.searchsorted(np.cumsum(shares)[:-1], (np.arange(toys) + self.rng.random()) / toys)
-        return owners, probe(self.target, self.runner, points, owners, compare=True, evaluate=True)
+        return owners, self.directions.run(Probe(points, owners, compare=True, evaluate=True))
 
     def _rung(self, number: int, below: _Rung | None) -> _Rung:
         directions, height = self.directions, number * RUNG_SPACING
@@ -111,9 +103,8 @@ class CrossEntropy:
         shares = np.zeros(len(axes))
         if below is not None and can_mix:
             good = _successful(below.shares)
-            heirs = directions.stretched(
-                directions.scaled(below.departures[good], number / (number - 1)), height
-            )
+            grown = directions.scaled(below.departures[good], number / (number - 1))
+            heirs = directions.stretched(grown, height)
             departures, shares = self._distinct([heirs, axes], below.shares[good])
         for generation in range(3 if can_mix else 2):
             shares = 0.5 * shares / max(shares.sum(), 1e-300) + 0.5 / len(shares)
@@ -140,9 +131,8 @@ class CrossEntropy:
         """Earlier departures stand in for later ones that resemble them. Only the first group has shares."""
         departures = np.vstack(groups)
         kept, which = np.unique(self.directions.cover(departures), return_inverse=True)
-        return departures[kept], np.bincount(which[: len(first_shares)], first_shares, len(kept)).astype(
-            float
-        )
+        shares = np.bincount(which[: len(first_shares)], first_shares, len(kept))
+        return departures[kept], shares.astype(float)
 
     def _crossed(self, departures: Floats, shares: Floats) -> Floats:
         """Good departures, each turned some way towards another."""

@@ -39,7 +39,9 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class _Probe:
+class Probe:
+    """A toy from each of `points[owners]`, compared with all points or only with its own."""
+
     points: Points
     owners: Integers
     compare: bool
@@ -52,20 +54,6 @@ class _Probe:
         ratios = batch.log_ratios(self.points) if self.compare else batch.own_log_ratios(own)
         y = target.evaluate(batch, 0.0)[0][:, Y] if self.evaluate else np.empty(0)
         return Probed(y, ratios.astype(np.float32), batch.normals)
-
-
-def probe(
-    target: Target[UserEnsemble],
-    runner: Runner,
-    points: Points,
-    owners: Integers,
-    *,
-    compare: bool,
-    evaluate: bool,
-) -> Probed:
-    """A toy from each of `points[owners]`, compared with all points or only with its own."""
-    blocks = math.ceil(len(owners) / target.ensemble.block_size)
-    return runner.run(target, _Probe(points, owners, compare, evaluate), blocks, Probed, "pilot")
 
 
 class Directions:
@@ -88,9 +76,8 @@ class Directions:
         free[ensemble.priors.parameters] = False
         # A first guess at a small step. Stretching corrects it.
         steps = 1e-3 * np.minimum(np.where(theta == 0, 1, np.abs(theta)), self.high - self.low)
-        self.searched = np.array(
-            [i for i in np.flatnonzero(free).tolist() if self._is_idle(i, steps[i])], np.int64
-        )
+        idle = [i for i in np.flatnonzero(free).tolist() if self._is_idle(i, steps[i])]
+        self.searched = np.array(idle, np.int64)
         free[self.searched] = False
         self.strengths = np.append(free, np.ones(len(ensemble.priors), dtype=bool))
         unit = np.diag(np.append(steps, np.ones(len(ensemble.priors))))
@@ -98,12 +85,15 @@ class Directions:
         room[:, : len(theta)] = theta < self.high, theta > self.low
         self.axes = np.vstack([unit[self.strengths & room[0]], -unit[self.strengths & room[1]]])
         # Those in a parameter have a family of places each. A prior alone leaves no place to search.
-        self._family = np.where(self.axes[:, : len(theta)].any(axis=1), np.arange(len(self.axes)), -1)
-        if not self.searched.size:
-            self._family[:] = -1
+        has_places = self.axes[:, : len(theta)].any(axis=1) & (self.searched.size > 0)
+        self._family = np.where(has_places, np.arange(len(self.axes)), -1)
         self.axes[:, self.searched] = self._places(0, 1)
         for family in self._family[self._family >= 0]:
             self._add_places(family, _FIRST_PLACES)
+
+    def run(self, probe: Probe) -> Probed:
+        blocks = math.ceil(len(probe.owners) / self.ensemble.block_size)
+        return self.runner.run(self.target, probe, blocks, Probed, "pilot")
 
     def _is_idle(self, index: int, step: float) -> bool:
         ensemble, low, high = self.ensemble, self.low[index], self.high[index]
@@ -150,10 +140,8 @@ class Directions:
         bound = np.where(steps > 0, self.high, self.low)
         with np.errstate(all="ignore"):
             room = bound - theta
-            moved = np.where(
-                np.isfinite(bound), bound - room * np.exp(-np.minimum(steps / room, 200)), theta + steps
-            )
-        moved = np.where(steps == 0, theta, moved)
+            squeezed = bound - room * np.exp(-np.minimum(steps / room, 200))
+        moved = np.where(np.isfinite(bound) & (steps != 0), squeezed, theta + steps)
         moved[:, self.searched] = steps[:, self.searched]
         return Points(np.clip(moved, self.low, self.high), departures[:, len(theta) :])
 
@@ -170,10 +158,8 @@ class Directions:
                 break
             heights = self._heights(self.scaled(departures[active], np.exp(logs[active])))
             steps = np.log(np.clip(height / (heights + 1e-9), 1 / _LARGEST_STRETCH, _LARGEST_STRETCH))
-            below[active[steps > 0]], above[active[steps < 0]] = (
-                logs[active[steps > 0]],
-                logs[active[steps < 0]],
-            )
+            too_low, too_high = active[steps > 0], active[steps < 0]
+            below[too_low], above[too_high] = logs[too_low], logs[too_high]
             logs[active] += steps
             outside = (logs < below) | (logs > above)
             logs[outside] = (below[outside] + above[outside]) / 2
@@ -183,7 +169,7 @@ class Directions:
 
     def _heights(self, departures: Floats) -> Floats:
         owners = np.repeat(np.arange(len(departures)), np.clip(1000 // len(departures), 12, 60))
-        toys = probe(self.target, self.runner, self.points(departures), owners, compare=False, evaluate=False)
+        toys = self.run(Probe(self.points(departures), owners, compare=False, evaluate=False))
         # The second term has the mean zero, and takes the noise out of small divergences.
         ratios = np.maximum(toys.log_ratios.astype(float), -2)
         heights: Floats = np.sqrt(2 * (ratios + np.expm1(-ratios)).reshape(len(departures), -1).mean(axis=1))
@@ -193,7 +179,7 @@ class Directions:
         """For each departure, the first one that gives nearly the same toys, which may be itself."""
         size = len(departures)
         owners = np.repeat(np.arange(size), np.clip(1000 // size, 4, 20))
-        toys = probe(self.target, self.runner, self.points(departures), owners, compare=True, evaluate=False)
+        toys = self.run(Probe(self.points(departures), owners, compare=True, evaluate=False))
         ratios = toys.log_ratios.reshape(size, -1, size)
         distances = np.array([np.square(own - own[:, i, None]).mean(axis=0) for i, own in enumerate(ratios)])
         for radius in (_FINE, _COARSE):

@@ -19,6 +19,7 @@ from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.statistics.context import Context
 
+_BATCH_ADVICE = {True: "If it takes one toy at a time, set batch = false.", False: "It has batch = false."}
 _import_lock = threading.RLock()
 
 
@@ -96,15 +97,18 @@ class UserStatistic:
         return dataclasses.replace(context, **fields)
 
     def _evaluate(self, spectra: dict[str, Any], keywords: dict[str, Any], shape: tuple[int, ...]) -> Floats:
-        try:
-            returned = self._function(_bare(spectra), **keywords)
-        except (Exception, SystemExit) as error:
-            file = getattr(getattr(self._function, "__code__", None), "co_filename", None)
-            raise InputError(f"The statistic {self.name} raised {describe_failure(error, file)}") from error
-        advice = (
-            "If it takes one toy at a time, set batch = false." if self._batch else "It has batch = false."
-        )
-        return finite_numbers(f"The statistic {self.name}", returned, shape, advice)
+        source = f"The statistic {self.name}"
+        returned = call_user(source, self._function, _bare(spectra), **keywords)
+        return finite_numbers(source, returned, shape, _BATCH_ADVICE[self._batch])
+
+
+def call_user(source: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Whatever the user's function raises is bad input, blamed on `source`."""
+    try:
+        return function(*arguments, **keywords)
+    except (Exception, SystemExit) as error:
+        file = getattr(getattr(function, "__code__", None), "co_filename", None)
+        raise InputError(f"{source} raised {_failure(error, file)}") from error
 
 
 def real_numbers(source: str, returned: Any, shape: tuple[int, ...], advice: str = "") -> Floats:
@@ -118,9 +122,8 @@ def real_numbers(source: str, returned: Any, shape: tuple[int, ...], advice: str
         raise InputError(f"{source} returned {found}, but must return real numbers.")
     if values.shape != shape:
         needed = f"one number per toy, shape {shape}" if shape else "one number"
-        raise InputError(
-            f"{source} returned shape {values.shape}, but must return {needed}. {advice}".strip()
-        )
+        message = f"{source} returned shape {values.shape}, but must return {needed}. {advice}"
+        raise InputError(message.strip())
     numbers: Floats = values.astype(float)
     return numbers
 
@@ -152,11 +155,10 @@ def _rows(toys: Any) -> Any:
     return np.split(ak.to_numpy(ak.flatten(toys)).copy(), np.cumsum(ak.to_numpy(ak.num(toys)))[:-1])
 
 
-def describe_failure(error: BaseException, file: str | None) -> str:
+def _failure(error: BaseException, file: str | None) -> str:
     """The error, and the last line of the user's file that it passed through."""
-    lines = [
-        line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == file
-    ]
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == file]
     place = f" at line {lines[-1]} of {Path(file).name}" if file and lines else ""
     return f"{type(error).__name__}{place}: {error}"
 
@@ -181,9 +183,8 @@ def load_function(reference: str, folder: Path) -> tuple[Callable[..., Any], Pat
         with _importable(module, path.parent):
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        raise InputError(
-            f"Loading the statistic {reference!r} raised {describe_failure(error, str(path))}"
-        ) from error
+        failure = _failure(error, str(path))
+        raise InputError(f"Loading the statistic {reference!r} raised {failure}") from error
     functions = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in functions:
         raise InputError(f"{path} has no function {name!r}. {suggestion(name, functions)}")

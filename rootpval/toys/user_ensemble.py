@@ -12,7 +12,7 @@ from rootpval.fit.fits import FAILED, GOOD
 from rootpval.model.priors import Priors
 from rootpval.model.spec import ModelSpec
 from rootpval.statistics.base import Statistic, Values
-from rootpval.statistics.user import describe_failure, real_numbers
+from rootpval.statistics.user import call_user, real_numbers
 from rootpval.toys.importance import Drawn
 
 # Stands in for the infinite log ratio of a toy that one of two densities excludes.
@@ -63,12 +63,7 @@ class Functions:
         return [dict(zip(self.names, row, strict=True)) for row in theta.tolist() * (size // len(theta))]
 
     def _call(self, role: str, *arguments: Any) -> Any:
-        function = getattr(self, role)
-        try:
-            return function(*arguments)
-        except (Exception, SystemExit) as error:
-            file = getattr(getattr(function, "__code__", None), "co_filename", None)
-            raise InputError(f"{role} raised {describe_failure(error, file)}") from error
+        return call_user(role, getattr(self, role), *arguments)
 
     def _numbers(self, role: str, found: Any, size: int) -> Floats:
         """A missing value becomes NaN."""
@@ -82,9 +77,6 @@ class Points:
 
     theta: Floats
     shifts: Floats
-
-    def __len__(self) -> int:
-        return len(self.theta)
 
     def take(self, rows: Integers) -> "Points":
         return Points(self.theta[rows], self.shifts[rows])
@@ -178,12 +170,10 @@ class UserComponents:
 class OfBatches(Statistic):
     """The user's statistic, which may change its input. Values within `noise` of each other tie."""
 
+    is_costly = True
+
     def __init__(self, functions: Functions, noise: float) -> None:
         self.functions, self.noise = functions, noise
-
-    @property
-    def is_costly(self) -> bool:
-        return True
 
     def __call__(self, experiments: Any) -> Values:
         y = self.functions.values(experiments.toys, len(experiments.normals))

@@ -11,6 +11,7 @@ from pathlib import Path
 import numba
 import pytest
 from matplotlib.figure import Figure
+from numba.core import event
 from scipy import stats
 
 import rootpval
@@ -282,7 +283,7 @@ def test_compiling_is_announced_once_and_only_for_our_kernels(capsys):
         function.__module__ = module
         numba.njit(function)()
 
-    with progress.announcing_compilation():
+    with event.install_listener("numba:compile", progress.CompilationNotice()):
         compile_in(__name__)
         assert not capsys.readouterr().err
         compile_in("rootpval._util.compiled"), compile_in("rootpval._util.compiled")

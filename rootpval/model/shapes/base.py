@@ -88,16 +88,3 @@ def require_positive(*, or_zero: bool = False, **settings: Expression) -> None:
         if not setting.names and np.isnan(positive(setting.evaluate({}), or_zero=or_zero)):
             needed = "positive or 0" if or_zero else "positive"
             raise InputError(f"{key!r} must be {needed}, but it is {setting.text}.")
-
-
-def times(scratch: Floats, factor: Any) -> Floats:
-    """The product with a number or a column, written over `scratch` unless it has too few rows."""
-    if np.size(factor) > len(scratch):
-        return np.asarray(scratch * factor)
-    scratch *= factor
-    return scratch
-
-
-def differences(array: Any) -> Any:
-    """`np.diff` along the last axis, without its overhead."""
-    return array[..., 1:] - array[..., :-1]

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rootpval._util.arrays import Floats
+from rootpval._util.arrays import Floats, differences, times
 from rootpval.errors import InputError
 from rootpval.formula.dual import Partial, value_of
 from rootpval.formula.expression import Expression
-from rootpval.model.shapes.base import Window, differences, positive, require_positive, times
+from rootpval.model.shapes.base import Window, positive, require_positive
 from rootpval.model.shapes.peaks import Areas, Heights, Links, Peak, gaussian_areas, lifted
 from rootpval.model.vectorised import exponentiate, logarithm, unit_decay
+
+_Settings = list[tuple[Any, Any, Any]]
 
 
 class _PowerLawTail:
@@ -64,12 +66,10 @@ class _PowerLawTail:
 
 class _TailedPeak(Peak):
     @abstractmethod
-    def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
+    def _tails(self, *others: Any) -> _Settings:
         """The side (-1 or 1), alpha and n of each tail."""
 
-    def _profile(
-        self, z: Floats, settings: list[tuple[Any, Any, Any]]
-    ) -> tuple[Any, Any, list[_PowerLawTail]]:
+    def _profile(self, z: Floats, settings: _Settings) -> tuple[Any, Any, list[_PowerLawTail]]:
         rows = max(np.size(value_of(value)) for setting in settings for value in setting)
         z, tails = np.atleast_2d(z), []
         if rows > len(z):
@@ -123,7 +123,7 @@ class CrystalBall(_TailedPeak):
             raise InputError("'alpha' must be positive for a low tail or negative for a high one, not 0.")
         super().__init__(window, mean, sigma, alpha, n)
 
-    def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
+    def _tails(self, *others: Any) -> _Settings:
         alpha, n = others
         side = -1.0 if np.all(alpha > 0) else -np.sign(value_of(alpha))
         return [(side, positive(alpha * -side), positive(n))]
@@ -146,6 +146,6 @@ class DoubleCrystalBall(_TailedPeak):
         require_positive(sigma=sigma, alpha_low=alpha_low, n_low=n_low, alpha_high=alpha_high, n_high=n_high)
         super().__init__(window, mean, sigma, alpha_low, n_low, alpha_high, n_high)
 
-    def _tails(self, *others: Any) -> list[tuple[Any, Any, Any]]:
+    def _tails(self, *others: Any) -> _Settings:
         alpha_low, n_low, alpha_high, n_high = map(positive, others)
         return [(-1.0, alpha_low, n_low), (1.0, alpha_high, n_high)]

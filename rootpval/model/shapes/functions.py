@@ -1,4 +1,4 @@
-"""Shapes given by a user's Python function."""
+"""Shapes that users write themselves, as an expression or as a Python function."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -10,11 +10,26 @@ import numpy as np
 from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
 from rootpval.formula.dual import chain, value_of
-from rootpval.model.shapes.base import Integrator, Shape, Values
+from rootpval.formula.expression import Expression
+from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in
 from rootpval.model.shapes.tabulated import Rebinning, bin_of
 
 _MAX_BEND = 1e-5  # The second difference, as a share of the largest value.
 _MAX_STEP_SIZES = 4
+
+
+class Formula(Shape):
+    """Any expression of `x` and of parameters."""
+
+    def __init__(self, window: Window, *, density: Expression) -> None:
+        self.expression = density
+        self.parameters = names_in(density) - {"x"}
+
+    def density(self, x: Floats, values: Values) -> Any:
+        result = self.expression.evaluate({**values, "x": x})
+        if "x" not in self.expression.names or getattr(result, "dtype", None) == np.bool_:
+            return result * np.ones_like(x)
+        return result
 
 
 def differentiate(function: Callable[[Values], Any], values: Values, names: Iterable[str]) -> Any:
@@ -63,13 +78,9 @@ class _UserFunction(Shape):
             raise InputError(f"The function {self.name!r} has no signature to name its parameters.") from None
         if len(arguments) < skip:
             raise InputError(f"The function {self.name!r} must take x as its first argument.")
-        needed = [
-            argument
-            for argument in arguments[skip:]
-            if argument.default is argument.empty
-            and argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-        ]
-        self.parameters = frozenset(argument.name for argument in needed)
+        starred = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+        named = [argument for argument in arguments[skip:] if argument.kind not in starred]
+        self.parameters = frozenset(argument.name for argument in named if argument.default is argument.empty)
 
     def _call(self, /, *arguments: Any, **values: Any) -> Floats:
         try:
@@ -137,7 +148,5 @@ class FunctionTemplate(_UserFunction):
         )
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
-        return partial(self._integrals, Rebinning(self.edges, edges))
-
-    def _integrals(self, rebin: Rebinning, values: Values) -> Any:
-        return differentiate(lambda plain: rebin(self._counts(plain)), values, self.parameters)
+        rebin = Rebinning(self.edges, edges)
+        return partial(differentiate, lambda plain: rebin(self._counts(plain)), names=self.parameters)

@@ -36,12 +36,10 @@ class Interpolated(Shape):
         """Events between x and the last edge. Summing from above keeps a falling tail accurate."""
         mean, left, right = self._densities(counts)
         later = linear(lambda c: np.cumsum(np.pad(c[:, :0:-1], ((0, 0), (1, 0))), axis=1)[:, ::-1], counts)
-        terms = [
-            self.bin_widths * term for term in (right, 3 * mean - left - 2 * right, left + right - 2 * mean)
-        ]
+        terms = right, 3 * mean - left - 2 * right, left + right - 2 * mean
         below, above = self._trends(counts)
         return (
-            _polynomial([later, *terms], *self._place(x))
+            _polynomial([later, *(self.bin_widths * term for term in terms)], *self._place(x))
             + np.expm1(below * np.maximum(self.breaks[0] - x, 0.0)) * (left[:, :1] / below)
             - np.expm1(above * np.maximum(x - self.breaks[-1], 0.0)) * (right[:, -1:] / above)
         )

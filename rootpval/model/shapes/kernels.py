@@ -105,10 +105,8 @@ def line_density(lines: Floats, x: Floats, heights: Floats, result: Floats) -> N
             if not (sigma > 0 and math.isfinite(area + mean + sigma)):
                 result[:, toy] = np.nan
                 break
-            start, stop = (
-                _seek(points, start, mean - REACH * sigma),
-                _seek(points, stop, mean + REACH * sigma),
-            )
+            start = _seek(points, start, mean - REACH * sigma)
+            stop = _seek(points, stop, mean + REACH * sigma)
             near, out, inverse = points[start:stop], result[0, toy, start:], 1 / sigma
             for i in range(len(near)):
                 heights[i] = _height((near[i] - mean) * inverse) * inverse

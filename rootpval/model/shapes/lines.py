@@ -26,9 +26,8 @@ class Lines(NamedTuple):
         keys, packed = self._pack(len(x))
         order = np.argsort(x, axis=1)
         ordered = np.zeros((len(packed), packed.shape[2], x.shape[1]))
-        line_density(
-            packed, np.take_along_axis(np.asarray(x, float), order, axis=1), np.empty(x.shape[1]), ordered
-        )
+        points = np.take_along_axis(np.asarray(x, float), order, axis=1)
+        line_density(packed, points, np.empty(x.shape[1]), ordered)
         result = np.empty_like(ordered)
         np.put_along_axis(result, order[None], ordered, axis=2)
         return _unpack(keys, result)

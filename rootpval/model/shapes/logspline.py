@@ -12,9 +12,8 @@ from scipy.interpolate import BSpline
 from rootpval._util.arrays import Floats
 from rootpval.model.shapes.quadrature import gauss_legendre
 
-_ADD_ABOVE = (
-    4.5  # Sigmas. Thousands of stretches are tried, so 3.5 finds a false bump in half of all samples.
-)
+# Sigmas. Thousands of stretches are tried, so 3.5 finds a false bump in half of all samples.
+_ADD_ABOVE = 4.5
 _REMOVE_BELOW = 2.0
 _REFIT_ABOVE = 5.0
 _MAX_KNOTS = 80
@@ -94,12 +93,11 @@ class _Cells:
         self.nodes = edges[:-1, None] + self.widths[:, None] * nodes
         self.weights = self.widths[:, None] * np.tile(weights / pieces, pieces)
         lengths = np.unique(np.round(1.5 ** np.arange(30)).astype(int))
-        self.stretches = np.concatenate(
-            [
-                np.arange(0, len(sums) - length + 1, max(1, length // 4))[:, None] + [0, length // 2, length]
-                for length in lengths[lengths <= len(sums)]
-            ]
-        )
+        stretches = [
+            np.arange(0, len(sums) - length + 1, max(1, length // 4))[:, None] + [0, length // 2, length]
+            for length in lengths[lengths <= len(sums)]
+        ]
+        self.stretches = np.concatenate(stretches)
 
     def span(self) -> Floats:
         """The ends of the spline. The last few events lie outside, where a cubic could run wild."""
@@ -137,9 +135,8 @@ class _Cells:
             parts = heights(coefficients)
             expected = np.maximum(parts.sum(axis=1), 1e-300)
             gradient = (parts[:, None] @ basis)[:, 0] / expected[:, None]
-            covariance = _invert(
-                _over_cells(gradient * (self.precision * expected)[:, None], gradient) + penalty
-            )
+            information = _over_cells(gradient * (self.precision * expected)[:, None], gradient)
+            covariance = _invert(information + penalty)
             pull = _over_cells(gradient, self.precision * (self.counts - expected)) - penalty @ coefficients
             step, current = covariance @ pull, objective(coefficients)
             while (gain := pull @ step) > 1e-7 and objective(coefficients + step) > current - gain / 10:

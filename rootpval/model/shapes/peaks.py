@@ -7,20 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from rootpval._util.arrays import Floats
+from rootpval._util.arrays import Floats, differences, times
 from rootpval.formula.dual import Partial, chain, value_of
 from rootpval.formula.expression import Expression
-from rootpval.model.shapes.base import (
-    Integrator,
-    Shape,
-    Values,
-    Window,
-    differences,
-    names_in,
-    positive,
-    require_positive,
-    times,
-)
+from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, positive, require_positive
 from rootpval.model.vectorised import exponentiate, mills_ratio
 
 Links = tuple[tuple[Any, Partial], ...]

@@ -16,7 +16,7 @@ MAX_COEFFICIENTS = 100
 
 
 class _Polynomial(Shape):
-    def __init__(self, window: Window, coefficients: tuple[Expression, ...]) -> None:
+    def __init__(self, window: Window, *, coefficients: tuple[Expression, ...]) -> None:
         self.window, self.coefficients = window, coefficients
         self.parameters = names_in(*coefficients)
         if len(coefficients) > MAX_COEFFICIENTS:
@@ -47,9 +47,6 @@ class _Polynomial(Shape):
 class Bernstein(_Polynomial):
     """n + 1 coefficients give degree n. It is positive when they all are."""
 
-    def __init__(self, window: Window, *, coefficients: tuple[Expression, ...]) -> None:
-        super().__init__(window, coefficients)
-
     def _basis(self, t: Floats) -> list[Any]:
         degree = len(self.coefficients) - 1
         if degree == 0:
@@ -66,7 +63,7 @@ class Chebyshev(_Polynomial):
     """1 + c1 T1 + c2 T2 + ..., with the window mapped to [-1, 1]. The coefficients start at c1."""
 
     def __init__(self, window: Window, *, coefficients: tuple[Expression, ...]) -> None:
-        super().__init__(window, (Expression(1.0), *coefficients))
+        super().__init__(window, coefficients=(Expression(1.0), *coefficients))
 
     def _basis(self, t: Floats) -> list[Any]:
         basis: list[Any] = [1.0, 2 * t - 1]

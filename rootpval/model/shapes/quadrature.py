@@ -1,9 +1,8 @@
 """Gauss-Legendre rules that are chosen once and then serve every toy."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from rootpval._util.arrays import Floats, Integers
 from rootpval.errors import InputError
 from rootpval.formula.dual import linear
 
-Density = Callable[[Floats, Mapping[str, Any]], Any]
+Columns = Mapping[str, Any]
+Density = Callable[[Floats, Columns], Any]
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _TOLERANCE = 1e-8
@@ -65,18 +65,14 @@ def _table() -> Floats:
     return table
 
 
-@dataclass(frozen=True)
-class _Panels:
+class _Panels(NamedTuple):
     low: Floats
     high: Floats
     orders: Integers
     bins: Integers
 
-    def columns(self) -> tuple[Any, ...]:
-        return self.low, self.high, self.orders, self.bins
-
-    def __getitem__(self, index: Any) -> "_Panels":
-        return _Panels(*(column[index] for column in self.columns()))
+    def take(self, index: Any) -> "_Panels":
+        return _Panels(*(column[index] for column in self))
 
     def halves(self, order: int) -> "_Panels":
         middle = (self.low + self.high) / 2
@@ -85,7 +81,7 @@ class _Panels:
 
 
 def choose_rule(
-    density: Density, edges: Floats, references: Mapping[str, Any], breaks: Floats, min_order: int = 1
+    density: Density, edges: Floats, references: Columns, breaks: Floats, min_order: int = 1
 ) -> Rule:
     """A short rule that integrates `density` over each bin, at the references and between them."""
     edges = np.asarray(edges, float)
@@ -101,7 +97,7 @@ def choose_rule(
         for start in range(0, len(points), _MAX_ROWS):
             rows = points[start : start + _MAX_ROWS]
             values = {name: rows[:, [i]] for i, name in enumerate(references)}
-            panels = _refine(panels, density, values, len(rows), tolerance, budget, min_order)
+            panels = _refine(panels, density, values, tolerance, budget, min_order)
         return panels
 
     with np.errstate(all="ignore"):
@@ -112,7 +108,7 @@ def choose_rule(
             panels = refine(panels, between, _TOLERANCE_BETWEEN)
             if panels.orders.sum() == size:
                 break
-    return Rule(*panels.columns())
+    return Rule(*panels)
 
 
 def _points_between(points: Floats) -> Iterator[Floats]:
@@ -127,15 +123,10 @@ def _points_between(points: Floats) -> Iterator[Floats]:
 
 
 def _refine(
-    panels: _Panels,
-    density: Density,
-    values: Mapping[str, Any],
-    rows: int,
-    tolerance: float,
-    budget: int,
-    min_order: int,
+    panels: _Panels, density: Density, values: Columns, tolerance: float, budget: int, min_order: int
 ) -> _Panels:
     """Raise the order of each panel, or halve it, until it agrees with a much finer rule."""
+    rows = max(map(len, values.values()), default=1)
 
     def integrals(low: Floats, high: Floats, order: int) -> Floats:
         nodes, weights = gauss_legendre(order)
@@ -176,17 +167,16 @@ def _refine(
             tried = np.flatnonzero((orders == 0) & (panels.orders <= order))
             # The probe must stay well ahead of the rule that it judges.
             if order in (4, 12) and len(tried):
-                ahead = panels[tried]
+                ahead = panels.take(tried)
                 ahead.orders[:] = 2 * order + 3
                 coarse = ahead.high - ahead.low < cell * ((2 * order + 4) // 3)
                 if coarse.any():
-                    truth[:, tried[coarse]] = probe(ahead[coarse])[0]
+                    truth[:, tried[coarse]] = probe(ahead.take(coarse))[0]
             estimate = integrals(panels.low[tried], panels.high[tried], order)
             error = np.abs(estimate - truth[:, tried]) / scale[:, panels.bins[tried]]
             # An invalid parameter point has no truth, and must not drive the choice.
-            errors[:, tried] = np.where(
-                np.isfinite(truth[:, tried] + scale[:, panels.bins[tried]]), np.fmin(error, 1.0), 0.0
-            )
+            valid = np.isfinite(truth[:, tried] + scale[:, panels.bins[tried]])
+            errors[:, tried] = np.where(valid, np.fmin(error, 1.0), 0.0)
             worst[order] = errors.max(axis=0)
             orders[tried[worst[order][tried] <= tolerance]] = order
         # At a kink, doubling the order gains little, and neither would more panels.
@@ -203,10 +193,10 @@ def _refine(
                 )
             orders[orders == 0] = _ORDERS[-1]
         passed = orders > 0
-        done.append(_Panels(panels.low, panels.high, orders, panels.bins)[passed])
+        done.append(panels._replace(orders=orders).take(passed))
         if passed.all():
             break
         np.add.at(settled.T, panels.bins[passed], size.T[passed])
-        panels = panels[~passed].halves(min_order)
-    merged = _Panels(*map(np.concatenate, zip(*(part.columns() for part in done), strict=True)))
-    return merged[np.argsort(merged.low)]
+        panels = panels.take(~passed).halves(min_order)
+    merged = _Panels(*map(np.concatenate, zip(*done, strict=True)))
+    return merged.take(np.argsort(merged.low))

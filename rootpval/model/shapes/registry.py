@@ -21,7 +21,7 @@ from rootpval.model.shapes.base import Shape, Window
 from rootpval.model.shapes.crystal_ball import CrystalBall, DoubleCrystalBall
 from rootpval.model.shapes.dilepton import Dilepton
 from rootpval.model.shapes.falling import Exponential, PowerLaw
-from rootpval.model.shapes.formula import Formula
+from rootpval.model.shapes.functions import Formula
 from rootpval.model.shapes.lines import Clockwork
 from rootpval.model.shapes.peaks import BreitWigner, Gaussian, Voigtian
 from rootpval.model.shapes.polynomials import Bernstein, Chebyshev
@@ -62,14 +62,11 @@ _READ_AS: Mapping[Any, Any] = {
 
 @cache
 def _table_of(shape: type[Shape]) -> type[Table]:
-    fields: dict[str, Any] = {
-        key: (
-            _READ_AS.get(word.annotation, word.annotation),
-            ... if word.default is word.empty else word.default,
-        )
-        for key, word in inspect.signature(shape, eval_str=True).parameters.items()
-        if word.kind is word.KEYWORD_ONLY
-    }
+    fields: dict[str, Any] = {}
+    for key, word in inspect.signature(shape, eval_str=True).parameters.items():
+        if word.kind is word.KEYWORD_ONLY:
+            default = ... if word.default is word.empty else word.default
+            fields[key] = _READ_AS.get(word.annotation, word.annotation), default
     return create_model(shape.__name__, __base__=Table, **fields)
 
 

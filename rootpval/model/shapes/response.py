@@ -4,19 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rootpval._util.arrays import Floats
+from rootpval._util.arrays import Floats, differences
 from rootpval.formula.dual import chain, derivatives_of, linear, value_of
 from rootpval.formula.expression import Expression
-from rootpval.model.shapes.base import (
-    Integrator,
-    Shape,
-    Values,
-    Window,
-    differences,
-    names_in,
-    positive,
-    require_positive,
-)
+from rootpval.model.shapes.base import Integrator, Shape, Values, Window, names_in, positive, require_positive
 from rootpval.model.shapes.interpolated import Interpolated
 from rootpval.model.shapes.lines import Lines, LineShape
 from rootpval.model.shapes.quadrature import Density, choose_rule, gauss_legendre
@@ -55,12 +46,10 @@ class Response(Shape):
         self.efficiency = efficiency or Expression(1.0)
         require_positive(mass_scale=self.mass_scale)
         require_positive(resolution=self.resolution, efficiency=self.efficiency, or_zero=True)
-        self.parameters = (
-            shape.parameters | self.mass_scale.names | (names_in(self.resolution, self.efficiency) - {"x"})
-        )
+        own = self.mass_scale.names | (names_in(self.resolution, self.efficiency) - {"x"})
+        self.parameters = shape.parameters | own
         self.widths, self.normalised = shape.widths, shape.normalised
-        self._scaled = self.mass_scale != Expression(1.0)
-        self._smeared = self.resolution != Expression(0.0)
+        self._as_lines = self.resolution != Expression(0.0) or isinstance(shape, LineShape)
         self._truth = Interpolated(shape) if shape.stepwise else shape
 
     @property
@@ -71,17 +60,17 @@ class Response(Shape):
         return self.density_function(self.own(values))(x, values)
 
     def density_function(self, references: Values) -> Density:
-        if self._smeared or isinstance(self._truth, LineShape):
+        if self._as_lines:
             smearing = _Smearing(self, references)
             return lambda x, values: smearing.lines(values).density(x)
         return self._unsmeared_density
 
     def integrator(self, edges: Floats, references: Values) -> Integrator:
         truth = self._truth
-        if self._smeared or isinstance(truth, LineShape):
+        if self._as_lines:
             smearing = _Smearing(self, references)
             return lambda values: smearing.lines(values).integrals(edges)
-        if not self._scaled and "x" not in self.efficiency.names:
+        if self.mass_scale == Expression(1.0) and "x" not in self.efficiency.names:
             integrals = self.untouched.integrator(edges, references)
             return lambda values: integrals(values) * self.kept(None, values)
         if isinstance(truth, Interpolated):
@@ -155,10 +144,8 @@ class _Smearing:
         references = response.own(references)
         with np.errstate(all="ignore"):
             scales = np.ravel(response.scale(references))
-            self.scales = (
-                np.fmin.reduce(scales, initial=1.0) / 1.02,
-                np.fmax.reduce(scales, initial=1.0) * 1.02,
-            )
+            least, most = np.fmin.reduce(scales, initial=1.0), np.fmax.reduce(scales, initial=1.0)
+            self.scales = least / 1.02, most * 1.02
             self.reach = self._reach(references)
             cells = self._cells(references)
         self.rule = choose_rule(response.accepted, cells, references, self.truth.breaks, _NODES_PER_CELL)

@@ -59,10 +59,8 @@ def _binned(x: Floats, weights: Floats | None, window: Window) -> tuple[Floats, 
     x, weights = x[inside], weights[inside]
     edges = _cell_edges(np.unique(x), window)
     cells = np.searchsorted(edges[1:-1], x, side="right")
-    sums, variances = (
-        np.bincount(cells, terms, len(edges) - 1).astype(float) for terms in (weights, weights**2)
-    )
-    return edges, sums, variances
+    sums, variances = (np.bincount(cells, terms, len(edges) - 1) for terms in (weights, weights**2))
+    return edges, sums.astype(float), variances.astype(float)
 
 
 def _cell_edges(points: Floats, window: Window) -> Floats:

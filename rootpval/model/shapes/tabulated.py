@@ -46,9 +46,8 @@ class Histogram(Shape):
     def integrator(self, edges: Floats, references: Values) -> Integrator:
         # Workspaces hold thousands of templates, all on their channel's own edges.
         same = np.array_equal(self.edges, edges)
-        return partial(
-            _constant, self.counts[None] if same else Rebinning(self.edges, edges)(self.counts[None])
-        )
+        counts = self.counts[None]
+        return partial(_constant, counts if same else Rebinning(self.edges, edges)(counts))
 
 
 class Flat(Shape):
