@@ -6,7 +6,6 @@ Where a number cannot be recovered, it is taken on the side that claims less.
 import math
 import re
 from dataclasses import replace
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -30,9 +29,9 @@ _CONCLUDED = re.compile(
 _BEYOND = re.compile("(.*(?:below|short of) the) (?:observed|expected) limit[^.]*(.*)")
 
 
-@singledispatch
 def migrated(result: ToyResult) -> Any:
-    raise NotImplementedError(result.kind)
+    migrations: dict[str, Any] = {"run": _run, "scan": _scan, "limit": _limit, "sensitivity": _sensitivity}
+    return migrations[result.kind](result)
 
 
 def _notes(result: ToyResult) -> dict[str, int]:
@@ -40,9 +39,10 @@ def _notes(result: ToyResult) -> dict[str, int]:
     return {found[2]: int(found[1] or 1) for found in counted if found and not _CONCLUDED.search(found[2])}
 
 
-def _tail(p: float, error: float | None, toys: int, doubtful: bool = False) -> Measurement:
+def _tail(result: ToyResult, p: float, error: float | None, toys: int) -> Measurement:
     """If fits failed, the whole error may come from them."""
-    return Measurement(Tally.of_tail(p, error or 0, toys, toys, (error or 0) * doubtful), "importance")
+    error = error or 0.0
+    return Measurement(Tally.of_tail(p, error, toys, toys, error if result.failed_fits else 0), "importance")
 
 
 def _binned(
@@ -81,60 +81,55 @@ def _null(run: Result) -> Measurement:
     )
 
 
-@migrated.register
+def _clsb(run: Result, p: float, alternative: Tally) -> Measurement:
+    error, units = run.p_alternative_error or 0.0, alternative.units
+    doubt = error
+    # A single draw that falls short also equals its error, but is a third of the bound.
+    if p == error and p * units > 2:
+        # The bound was that of 1 / hypot(1 / units, failed weight) toys.
+        spread = math.log1p(-min(p, 1 - 1e-16)) / math.log1p(-BOUND_CONFIDENCE)
+        p, error, doubt = 0, 0, math.sqrt(max(spread**2 - units**-2, 0))
+    tally = Tally.of_tail(p, error, units, alternative.toys, doubt if run.failed_fits else 0)
+    return Measurement(tally, "plain", plain_toys=units)
+
+
 def _run(run: Result) -> Result:
     findings, tallies = run.findings, {"null": _null(run)}
     if findings.y_null_fixed is not None:
         tallies["fixed"] = _binned(findings.y_null_fixed, run.sign, 1)
     if run.p_local is not None:
-        tallies["local"] = _tail(run.p_local, run.p_local_error, run.toys)
+        tallies["local"] = _tail(run, run.p_local, run.p_local_error, run.toys)
     if findings.y_alternative is not None:
-        tallies["alternative"] = alternative = _binned(findings.y_alternative, run.sign, run.toys_per_draw)
-    is_bound = False
+        tallies["alternative"] = _binned(findings.y_alternative, run.sign, run.toys_per_draw)
     if (clsb := run.p_alternative) is not None:
-        error, units, toys = run.p_alternative_error or 0.0, alternative.tally.units, alternative.tally.toys
-        # A single draw that falls short also equals its error, but is a third of the bound.
-        if is_bound := clsb == error and clsb * units > 2:
-            # The bound was that of 1 / hypot(1 / units, failed weight) toys.
-            spread = math.log1p(-min(clsb, 1 - 1e-16)) / math.log1p(-BOUND_CONFIDENCE)
-            tally = Tally.of_tail(
-                0, 0, units, toys, math.sqrt(max(spread**2 - units**-2, 0)) if run.failed_fits else 0
-            )
-        else:
-            tally = Tally.of_tail(clsb, error, units, toys, error if run.failed_fits else 0)
-        tallies["clsb"] = Measurement(tally, "plain", plain_toys=units)
+        tallies["clsb"] = _clsb(run, clsb, tallies["alternative"].tally)
         if run.cls:
-            relative = math.sqrt(max(((run.cls_error or 0) / run.cls) ** 2 - (error / clsb) ** 2, 0))
-            tallies["clb"] = _tail(clsb / run.cls, clsb / run.cls * relative, run.toys)
-    bounds = {"p_alternative_is_bound": is_bound, "cls_is_bound": is_bound and run.cls is not None}
-    return replace(run, tallies=tallies, notes=_notes(run), **bounds)  # type: ignore[arg-type]
+            variance = ((run.cls_error or 0) / run.cls) ** 2 - ((run.p_alternative_error or 0) / clsb) ** 2
+            clb = clsb / run.cls
+            tallies["clb"] = _tail(run, clb, clb * math.sqrt(max(variance, 0)), run.toys)
+    is_bound = bool(clsb) and not tallies["clsb"].tally.tail_toys
+    run = replace(run, p_alternative_is_bound=is_bound, cls_is_bound=is_bound and run.cls is not None)
+    return replace(run, tallies=tallies, notes=_notes(run))
 
 
-@migrated.register
 def _scan(scan: Scan) -> Scan:
     tallies, toys = {}, scan.global_toys or scan.toys
     if scan.p is not None and scan.p_local is not None:
-        tallies["global"] = replace(
-            _tail(scan.p, scan.p_error, toys, bool(scan.failed_fits)), method=scan.method or "plain"
-        )
+        tallies["global"] = replace(_tail(scan, scan.p, scan.p_error, toys), method=scan.method or "plain")
         if scan.p_is_bound:
             tallies["global"] = replace(tallies["global"], bound=1.0, cause="a part has only a bound")
         else:
-            tallies["local"] = _tail(scan.p_local, scan.p_local_error, toys)
+            tallies["local"] = _tail(scan, scan.p_local, scan.p_local_error, toys)
     results = [None if result is None else _run(result) for result in scan.results]
     return replace(scan, tallies=tallies, notes=_notes(scan), results=results)
 
 
-@migrated.register
 def _limit(limit: Limit) -> Limit:
     def estimate(value: float | None, error: float | None) -> Estimate | None:
         if value is None or error is None:
             return None
-        return (
-            Estimate.bound(value)
-            if error >= value > 0
-            else Estimate(value, error, error * bool(limit.failed_fits))
-        )
+        doubt = error if limit.failed_fits else 0.0
+        return Estimate.bound(value) if error >= value > 0 else Estimate(value, error, doubt)
 
     points = []
     for row in limit.points:
@@ -143,32 +138,28 @@ def _limit(limit: Limit) -> Limit:
         points.append(ClsPoint(row["value"], curves, None, row["observed"], clsb, clb))
     tested = ClsScan(points)
     for found in filter(None, map(_BEYOND.match, limit.warnings)):
-        tested = ClsScan(
-            points, max(point.value for point in points) - limit.null_value, f"{found[1]} {{}}{found[2]}"
-        )
+        reach = max(point.value for point in points) - limit.null_value
+        tested = ClsScan(points, reach, f"{found[1]} {{}}{found[2]}")
     observed = None if limit.statistic == "q_tilde" or not points else points[0].observed
     return replace(limit, observed=observed, tallies=tested, notes=_notes(limit))
 
 
-@migrated.register
 def _sensitivity(found: Sensitivity) -> Sensitivity:
     """Its curves join the stored points, and its toys of the alternative are spread between the quantiles."""
     sign = 1 if found.tail == "right" else -1
     rows = [row for row in (*found.curve, *found.expected, *found.thresholds) if not row.get("is_bound")]
     # Of a count, a tail from between two values is that of the higher one.
     whole = all(float(row["y"]).is_integer() for row in (*found.expected, *found.thresholds))
-    known = {(np.ceil if whole else float)(sign * row["y"]): (row["p"], row["p_error"]) for row in rows} or {
-        0.0: (1.0, 0.0)
-    }
+    known = {(np.ceil if whole else float)(sign * row["y"]): (row["p"], row["p_error"]) for row in rows}
+    known = known or {0.0: (1.0, 0.0)}
     y, p, errors = np.array([(value, *known[value]) for value in sorted(known)]).T
 
     def curve(row: dict[str, Any]) -> TailCurve:
         # The same toys stand behind all its curves, so that each part counts as much as its run drew.
         toys = max(found.toys // (len(found.thresholds) + len(found.expected)), 1)
         share = row["p_error"] / row["p"] * bool(found.failed_fits)
-        return TailCurve(
-            y, p, errors, sign * row["y"], toys, 0.0, share, row["p"] if row["is_bound"] else None
-        )
+        bound = row["p"] if row["is_bound"] else None
+        return TailCurve(y, p, errors, sign * row["y"], toys, 0.0, share, bound)
 
     alternative = np.empty(0)
     if found.expected:
@@ -178,10 +169,6 @@ def _sensitivity(found: Sensitivity) -> Sensitivity:
         ends = 4 * quantiles[0] - 3 * quantiles[1], 4 * quantiles[4] - 3 * quantiles[3]
         alternative = np.interp(sigmas, [-5, -2, -1, 0, 1, 2, 5], [ends[0], *quantiles, ends[1]])
         alternative = alternative.round() if whole else alternative
-    tails = Tails(
-        list(map(curve, found.thresholds)),
-        list(map(curve, found.expected)),
-        alternative,
-        found.failed_fits / found.evaluations,
-    )
+    thresholds, expected = list(map(curve, found.thresholds)), list(map(curve, found.expected))
+    tails = Tails(thresholds, expected, alternative, found.failed_fits / found.evaluations)
     return replace(found, tallies=tails, notes=_notes(found))

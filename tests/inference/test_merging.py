@@ -96,7 +96,9 @@ def test_derived_values_are_recomputed():
         discovery(2, toys=3000, p_local=2e-8, p_local_error=1e-9, failed_fits=2, warnings=["Hm."]),
     )
     squares = 1000 * (999 * 4**2 + 7.5**2) + 3000 * (2999 * 1**2 + 2.5**2)
-    assert (result.p_local, result.p_local_error) == near((1.75e-8, 1e-9 * math.sqrt(squares / 4000 / 3999)))
+    from_toys, from_failed_fits = math.sqrt(squares / 4000 / 3999), (1000 * 4 + 3000 * 1) / 4000
+    error = 1e-9 * math.hypot(from_toys, from_failed_fits)
+    assert (result.p_local, result.p_local_error) == near((1.75e-8, error))
     assert result.z_local == near(stats.norm.isf(1.75e-8))
     assert result.trials_factor == near(stats.norm.sf(5) / 1.75e-8)
     assert (result.failed_fits, result.warnings) == (3, ["In 1 of 2 parts: Hm."])
@@ -170,3 +172,15 @@ def test_a_bound_keeps_the_toys_whose_fits_failed():
     result = merged(*parts)
     assert result.p_is_bound
     assert result.p == near(0.033)
+
+
+@pytest.mark.parametrize("failed_fits", [0, 3])
+def test_errors_of_format_1_that_may_come_from_failed_fits_do_not_shrink(failed_fits):
+    local = {"p_local": 1e-8, "p_local_error": 1e-9, "failed_fits": failed_fits}
+    searches = merged(*(discovery(seed, **local) for seed in range(4)))
+    # All of this error on CLs is that of CLb.
+    cls = {"p_alternative": 0.2, "p_alternative_error": 0.0, "cls": 0.4, "cls_error": 0.04}
+    counts = merged(*(counting(seed, failed_fits=failed_fits, **cls) for seed in range(4)))
+    share = math.hypot(1 / 2, 1 if failed_fits else 0)
+    assert searches.p_local_error == near(share * 1e-9, 0.01)
+    assert counts.cls_error == near(share * 0.04, 0.01)
