@@ -5,27 +5,29 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rootpval.config import Description, Test, validated
 from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
 from rootpval.inference.calculator import ToyCalculator
+from rootpval.inference.check import check
+from rootpval.inference.cost import Cost
 from rootpval.inference.fitted_model import Question
+from rootpval.inference.limit import limit
 from rootpval.inference.run import run
+from rootpval.inference.scan import scan
+from rootpval.inference.sensitivity import sensitivity
 from rootpval.readers.build import build
 from rootpval.readers.overrides import Changes
+from rootpval.results.check import Check
+from rootpval.results.limit import Limit
 from rootpval.results.run import Result
+from rootpval.results.scan import Scan
+from rootpval.results.sensitivity import Sensitivity
 from rootpval.session import PathLike, R, Session
 from rootpval.statistics.registry import Choice
 from rootpval.statistics.user import load_function
-
-if TYPE_CHECKING:
-    from rootpval.inference.cost import Cost
-    from rootpval.results.check import Check
-    from rootpval.results.limit import Limit
-    from rootpval.results.scan import Scan
-    from rootpval.results.sensitivity import Sensitivity
 
 
 class Analysis:
@@ -45,9 +47,9 @@ class Analysis:
     def __init__(self, *, folder: PathLike = ".", changes: Changes | None = None, **keys: Any) -> None:
         self.description = description = validated(Description, keys)
         setup, test = build(description, Path(folder), changes), description.test
-        self._refusal, self._record, self._warnings = setup.refusal, setup.record, setup.warnings
-        self._record["test"] = self._record.get("test", {}) | {"null": setup.null}
+        self._refusal, self._warnings = setup.refusal, setup.warnings
         self._fingerprints, self._paths = dict(setup.fingerprints), set(setup.paths)
+        self._record = setup.record | {"test": setup.record.get("test", {}) | {"null": setup.null}}
         self._question = Question(
             spec=setup.spec,
             data=setup.data,
@@ -85,40 +87,28 @@ class Analysis:
         """
         return self._answer("run", run, options)
 
-    def limit(self, **options: Any) -> "Limit":
+    def limit(self, **options: Any) -> Limit:
         """The CLs upper limit on the null's parameter, observed and expected."""
-        from rootpval.inference.limit import limit
-
         return self._answer("limit", limit, options)
 
-    def scan(self, **options: Any) -> "Scan":
+    def scan(self, **options: Any) -> Scan:
         """One test per point of `[scan]`, and the global p-value of the most significant one."""
-        from rootpval.inference.scan import scan
-
         return self._answer("scan", partial(scan, axes=self.description.axes), options)
 
-    def sensitivity(self, **options: Any) -> "Sensitivity":
+    def sensitivity(self, **options: Any) -> Sensitivity:
         """The values of the statistic that are 3 and 5 sigma, and the significance to expect."""
-        from rootpval.inference.sensitivity import sensitivity
-
         return self._answer("sensitivity", sensitivity, options)
 
-    def check(self) -> "Check":
+    def check(self) -> Check:
         """All that needs no toys: events per sample, the fit to the data, and the asymptotic result."""
-        from rootpval.inference.check import check
-
         found = check(self._question, self.description.title, self._refusal, self.description.toys)
         return replace(found, warnings=[*self._warnings, *found.warnings])
 
-    def cost(self) -> "Cost":
+    def cost(self) -> Cost:
         """-ln L of the data as a cost function of iminuit, for MINOS, contours and the like."""
-        from rootpval.inference.cost import Cost
-
         return Cost(self._question)
 
-    def _answer(
-        self, kind: str, ask: Callable[[Question, ToyCalculator], R], keywords: Mapping[str, Any]
-    ) -> R:
+    def _answer(self, kind: str, ask: Callable[[Question, ToyCalculator], R], keywords: dict[str, Any]) -> R:
         if self._refusal is not None:
             raise InputError(self._refusal)
 

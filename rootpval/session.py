@@ -16,6 +16,7 @@ from rootpval.inference.calculator import ToyCalculator
 from rootpval.parallel.checkpoint import Checkpoint
 from rootpval.parallel.runner import Runner
 from rootpval.results.base import ToyResult
+from rootpval.rootio.destination import check_output
 
 PathLike = str | os.PathLike[str]
 R = TypeVar("R", bound=ToyResult)
@@ -55,37 +56,25 @@ class Session:
         for key in keywords.keys() - (known := {*Toys.model_fields, *_KEYWORDS}):
             raise InputError(f"There is no option {key!r}. {suggestion(key, known)}")
         given = {key: value for key, value in keywords.items() if value is not None}
-        options = self.defaults.overridden(
-            {key: value for key, value in given.items() if key not in _KEYWORDS}
-        )
+        options = self.defaults.overridden({key: given[key] for key in given if key not in _KEYWORDS})
         observed = validated(Test, {"observed": given.get("observed", self.observed)}).observed
         stamp = self.stamp | {"version": metadata.version("rootpval")}
 
         output, folder, checkpoint, seed = given.get("output"), given.get("checkpoint"), None, options.seed
         if output is not None:
-            from rootpval.rootio.destination import check_output
-
             check_output(output, self.paths)
             folder = folder or f"{os.fspath(output)}.checkpoint"
         if folder is not None:
-            identity = json.dumps(
-                [kind, stamp, options.model_dump(exclude={"seed", "jobs"}), observed], sort_keys=True
-            )
-            checkpoint = Checkpoint(Path(folder), hashlib.sha256(identity.encode()).hexdigest())
+            identity = [kind, stamp, options.model_dump(exclude={"seed", "jobs"}), observed]
+            digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+            checkpoint = Checkpoint(Path(folder), digest)
             seed = checkpoint.seed if seed is None else seed
 
-        with Runner(
-            secrets.randbits(53) if seed is None else seed,  # 53 bits survive any JSON reader.
-            jobs=options.jobs,
-            executor=given.get("executor"),
-            checkpoint=checkpoint,
-            progress=given.get("progress"),
-        ) as runner:
-            result = (
-                work(observed, ToyCalculator(options, runner))
-                .stamped(stamp)
-                .noted(dict.fromkeys(self.warnings, 1))
-            )
+        seed = secrets.randbits(53) if seed is None else seed  # 53 bits survive any JSON reader.
+        jobs, executor, progress = options.jobs, given.get("executor"), given.get("progress")
+        with Runner(seed, jobs=jobs, executor=executor, checkpoint=checkpoint, progress=progress) as runner:
+            result = work(observed, ToyCalculator(options, runner))
+        result = result.stamped(stamp).noted(dict.fromkeys(self.warnings, 1))
         if output is not None:
             try:
                 result.write(output)

@@ -99,13 +99,11 @@ class Simulation:
         batch_size: int | None = None,
         title: str = "",
     ) -> None:
-        keys = {key: value for key, value in locals().items() if value is not None}
-        self._settings = settings = validated(
-            _Settings, {key: keys[key] for key in _Settings.model_fields if key in keys}
-        )
-        self._functions = Functions(
-            generate, statistic, log_density, settings.batch, tuple(settings.parameters)
-        )
+        given = {key: value for key, value in locals().items() if key in _Settings.model_fields}
+        stated = {key: value for key, value in given.items() if value is not None}
+        self._settings = settings = validated(_Settings, stated)
+        names = tuple(settings.parameters)
+        self._functions = Functions(generate, statistic, log_density, settings.batch, names)
         self._null = self._ensemble("null", settings.null)
         self._alternative = self._ensemble("alternative", other) if (other := settings.alternative) else None
         self._observed = settings.observed if data is None else self._value_of(data)
@@ -117,10 +115,8 @@ class Simulation:
         parameters = model_parameters(settings.parameters)
         check_hypothesis(hypothesis, parameters, key)
         theta = np.array([hypothesis.get(name, p.value) for name, p in parameters.items()], dtype=float)
-        spec, size = (
-            ModelSpec(tuple(parameters.values()), ()),
-            settings.batch_size or (1000 if settings.batch else 100),
-        )
+        spec = ModelSpec(tuple(parameters.values()), ())
+        size = settings.batch_size or (1000 if settings.batch else 100)
         return UserEnsemble(self._functions, spec, theta, hypothesis, size)
 
     def _value_of(self, data: Any) -> float:
@@ -143,9 +139,8 @@ class Simulation:
         if pickle.dumps(rng) == pickle.dumps(unused) and (len(np.unique(first)) > 1 or not len(null.priors)):
             raise InputError(f"generate did not use its random numbers. {advice}")
         largest = float(np.abs(first[np.isfinite(first)]).max(initial=0)) or 1.0
-        if not np.allclose(
-            first, again, rtol=0, atol=self._settings.tolerance + 1e-6 * largest, equal_nan=True
-        ):
+        noise = self._settings.tolerance + 1e-6 * largest
+        if not np.allclose(first, again, rtol=0, atol=noise, equal_nan=True):
             raise InputError(
                 f"The same random numbers gave different values of the statistic. {advice} "
                 "If your fits are this noisy, set `tolerance`."
@@ -168,26 +163,17 @@ class Simulation:
     def _run(self, observed: float | None, calculator: ToyCalculator) -> Result:
         settings, other = self._settings, self._alternative
         self._refuse_foreign(calculator.options, observed)
-        sign, statistic = (
-            1 if settings.tail == "right" else -1,
-            OfBatches(self._functions, settings.tolerance),
-        )
-        target = with_bins(
-            Target(self._null, statistic, sign, None if observed is None else sign * observed),
-            other,
-            calculator,
-        )
-        null = calculator.measure(target)
-        alternative = measure_distribution(replace(target, ensemble=other), calculator) if other else None
-        return finish(
-            target,
-            {"null": null, **measure_cls(target, null, other, alternative, calculator)},
-            calculator,
-            channels={},
-            columns={},
-            statistic=getattr(settings.statistic, "__name__", type(settings.statistic).__name__),
-            ensemble="prior" if len(self._null.priors) else "fixed",
-        )
+        sign = 1 if settings.tail == "right" else -1
+        threshold = None if observed is None else sign * observed
+        target = Target(self._null, OfBatches(self._functions, settings.tolerance), sign, threshold)
+        target = with_bins(target, other, calculator)
+        found = {"null": calculator.measure(target)}
+        if other is not None:
+            found["alternative"] = measure_distribution(replace(target, ensemble=other), calculator)
+        found |= measure_cls(target, other, found, calculator)
+        name = getattr(settings.statistic, "__name__", type(settings.statistic).__name__)
+        ensemble = "prior" if len(self._null.priors) else "fixed"
+        return finish(target, found, calculator, channels={}, columns={}, statistic=name, ensemble=ensemble)
 
     def _refuse_foreign(self, options: Toys, observed: float | None) -> None:
         for name in ("proposal", "fitter", "toys_per_draw"):

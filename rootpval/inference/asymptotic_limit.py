@@ -39,15 +39,9 @@ def asymptotic_limits(fitted: FittedModel, level: float, scale: float, room: flo
 
     roots = root_asimov_at_limits(level, BAND_SIGMAS)
     distances = solve_increasing(root_asimov_q, roots, scale * roots, room, _RELATIVE_TOLERANCE)
-    limits = np.append(np.where(distances < room * (1 - _RELATIVE_TOLERANCE), distances, np.nan), np.nan)
+    limits = np.append(distances, np.nan)
     if fitted.data is not None and fitted.best_fit is not None:
-        excess = max(float((fitted.best_fit - fitted.null)[tested][0]), 0)
-        (distance,) = solve_increasing(
-            lambda d: np.array([observed_depth(float(d[0]))]),
-            -math.log(level),
-            excess + distances[[MEDIAN]],
-            room,
-            _RELATIVE_TOLERANCE,
-        )
-        limits[-1] = distance if distance < room * (1 - _RELATIVE_TOLERANCE) else np.nan
-    return np.where(limits > 0, limits, np.nan)
+        start = max(float((fitted.best_fit - fitted.null)[tested][0]), 0) + distances[[MEDIAN]]
+        depths = np.vectorize(observed_depth, otypes=[float])
+        limits[-1:] = solve_increasing(depths, -math.log(level), start, room, _RELATIVE_TOLERANCE)
+    return np.where((limits > 0) & (limits < room * (1 - _RELATIVE_TOLERANCE)), limits, np.nan)

@@ -54,9 +54,8 @@ def _rising(cls: Floats, errors: Floats, null_toys: Floats) -> Integers:
 
     Sorting by the measured values would gather the downward fluctuations in the lowest quantiles.
     """
-    margins = np.exp(
-        _SIGNIFICANT * np.sqrt(np.minimum(errors / np.maximum(cls, 1e-300), 1) ** 2 + 1 / null_toys)
-    )
+    relative_errors = np.minimum(errors / np.maximum(cls, 1e-300), 1)
+    margins = np.exp(_SIGNIFICANT * np.sqrt(relative_errors**2 + 1 / null_toys))
     keys, key = np.empty(len(cls)), math.inf
     for i, (value, margin) in enumerate(zip(cls.tolist(), margins.tolist(), strict=True)):
         keys[i] = key = min(max(key, value / margin), value * margin) if value * margin > 0 else key

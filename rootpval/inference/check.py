@@ -77,10 +77,8 @@ def _rehearse(fitted: FittedModel, options: Toys) -> None:
 def _points(fitted: FittedModel, has_fit: bool) -> dict[str, Floats]:
     model, null = fitted.model, fitted.question.null
     points: dict[str, Floats | None] = {"nominal": model.values}
-    if fitted.alternative is None and len(null) == 1:
-        (name,) = null
-        if model.values[model.index[name]] == 0:
-            points["unit_signal"] = model.point({name: 1.0})
+    if fitted.alternative is None and len(null) == 1 and not model.values[model.mask(null)].any():
+        points["unit_signal"] = model.point(dict.fromkeys(null, 1.0))
     points["null"] = fitted.null if null else None
     points["alternative"] = fitted.alternative
     points["best_fit"] = fitted.best_fit if has_fit else None

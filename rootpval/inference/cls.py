@@ -32,24 +32,20 @@ def q_tilde(fitted: FittedModel, cells: Cells, theta: Floats) -> LikelihoodRatio
     """Equation 16 of arXiv:1007.1727: the best fit lies between the null and the value in `theta`."""
     model, tested = fitted.model, fitted.model.mask(fitted.question.null)
     bounds = np.where(tested, fitted.null, model.low), np.where(tested, theta, model.high)
-    return LikelihoodRatio(
-        cells, NestedHypotheses(cells.binned, theta, fitted.question.null, bounds=bounds), fit_fast
-    )
+    hypotheses = NestedHypotheses(cells.binned, theta, fitted.question.null, bounds=bounds)
+    return LikelihoodRatio(cells, hypotheses, fit_fast)
 
 
 def measure_point(
     fitted: FittedModel,
     calculator: ToyCalculator,
+    target: Target[Ensemble],
     value: float,
     aim: int | None,
     precision: float,
-    *,
-    audited: bool,
 ) -> ClsPoint:
     """Toys for this relative error on the curve `aim`. With no aim, plain ones for an overview."""
-    signal, null, observed = _targets(
-        fitted, replace(fitted.target(calculator.options), audited=audited), value
-    )
+    signal, null, observed = _targets(fitted, target, value)
     asked = calculator.goal.toys
     if aim is None or aim == OBSERVED:
         toys = min(precision**-2 if aim is None else _FEWEST_NULL_TOYS, asked or math.inf)
@@ -60,10 +56,11 @@ def measure_point(
     threshold = observed if aim == OBSERVED else float(quantiles[MEDIAN if aim is None else aim])
     assert threshold is not None
     signal = signal.aimed_at(threshold, np.append(edges, edges[0] if observed is None else observed))
-    goal = calculator.share(signal, precision * (0.8 if aim == OBSERVED else 0.6))
-    found = calculator.measure(
-        signal, Goal(toys=sample.toys * signal.toys_per_draw, method="plain") if aim is None else goal
-    )
+    if aim is None:
+        goal = Goal(toys=sample.toys * signal.toys_per_draw, method="plain")
+    else:
+        goal = calculator.share(signal, precision * (0.8 if aim == OBSERVED else 0.6))
+    found = calculator.measure(signal, goal)
 
     curve = found.curve()
     aimed = np.abs(curve.y - threshold) <= signal.statistic.tolerance(threshold)
@@ -71,12 +68,10 @@ def measure_point(
     trusted = aimed | (found.method != "importance") | (curve.y > threshold)
     if curve.bound is not None:
         trusted = aimed | (found.method == "plain") & (curve.y < threshold)
-        curve = replace(
-            curve, p=np.where(aimed, curve.bound, curve.p), errors=np.where(aimed, curve.bound, curve.errors)
-        )
-    expected = expected_cls(
-        sample.values, 1, signal.binning.cuts, curve.p, np.where(trusted, curve.errors, np.nan)
-    )
+        p, errors = np.where(aimed, curve.bound, [curve.p, curve.errors])
+        curve = replace(curve, p=p, errors=errors)
+    trusted_errors = np.where(trusted, curve.errors, np.nan)
+    expected = expected_cls(sample.values, 1, signal.binning.cuts, curve.p, trusted_errors)
     # Failed fits of the null can move a quantile's CLb by their share.
     shares = np.hypot(curve.fit_share, sample.failed / sample.toys / np.minimum(BAND_LEVELS, 1 - BAND_LEVELS))
     curves = [_estimate(*numbers) for numbers in zip(*expected, shares, strict=True)]
@@ -89,25 +84,17 @@ def measure_point(
         clb = calculator.measure(null.aimed_at(observed), calculator.share(null, 0.6 * precision)).tail()
     else:
         clb = _share(sample, signal.binning.cuts[at])
-    return ClsPoint(
-        value,
-        [*curves, clsb and clsb.over(clb)],
-        aim,
-        signal.sign * observed,
-        clsb,
-        None if clb.is_bound else clb,
-    )
+    curves.append(clsb and clsb.over(clb))
+    return ClsPoint(value, curves, aim, signal.sign * observed, clsb, None if clb.is_bound else clb)
 
 
 def _estimate(value: float, error: float, fit_share: float) -> Estimate | None:
     """What rests on a bound, or on a single toy, is no more than a bound."""
     if math.isnan(value):
         return None
-    return (
-        Estimate.bound(float(error))
-        if error >= value > 0
-        else Estimate(float(value), float(error), float(fit_share * value))
-    )
+    if error >= value > 0:
+        return Estimate.bound(float(error))
+    return Estimate(float(value), float(error), float(fit_share * value))
 
 
 def _share(sample: Tally, cut: float) -> Estimate:
@@ -131,7 +118,6 @@ def _targets(
                 raise InputError(f"The fit to the data with {name} up to {value:g} does not converge.")
             observed = float(finite(values.y)[0])
     target = replace(target, statistic=statistic, sign=sign)
-    signal, null = (
-        replace(target, ensemble=Ensemble(cells, at, fitted.kind, [name])) for at in (theta, fitted.null)
-    )
+    signal = replace(target, ensemble=Ensemble(cells, theta, fitted.kind, [name]))
+    null = replace(target, ensemble=Ensemble(cells, fitted.null, fitted.kind, [name]))
     return signal, null, None if observed is None else sign * observed

@@ -61,9 +61,8 @@ class Readings:
         # Errors are converted as at the crossing, or the readings that fluctuate down would weigh more.
         depth = -math.log(level)
         heights = np.log(-np.log(np.minimum(cls, level**0.02)) / depth)
-        return Readings(
-            x, heights, toy_errors[kept] / cls / depth, fit_errors[kept] / cls / depth, fitted, clear
-        )
+        toy_errors, fit_errors = toy_errors[kept] / cls / depth, fit_errors[kept] / cls / depth
+        return Readings(x, heights, toy_errors, fit_errors, fitted, clear)
 
     def bracket(self) -> tuple[float, float]:
         """The last x that is clearly allowed, and the next that is clearly excluded."""
@@ -190,7 +189,9 @@ class CrossingSearch:
     def _place(self, readings: Readings, side: int) -> float | None:
         """Where a flank should lie, or None if there is no room for one."""
         x, misses = readings.x, readings.heights - side * _FLANK
-        if (np.abs(readings.heights) > 1).all() and not self._has_passed(readings):
+        (low, high), margin = readings.bracket(), 1.01 * _FLANK / self.slope
+        # The first guess serves until a reading is near, or shows it to be wrong.
+        if (np.abs(readings.heights) > 1).all() and low + margin < self.start < high - margin:
             return min(self.start + side * _FLANK / self.slope, self.end)
         last = np.flatnonzero(misses < 0).max(initial=-1)
         if last < 0:
@@ -202,9 +203,3 @@ class CrossingSearch:
         if width * self.slope < _NARROWEST_BRACKET:
             return None
         return float(x[last] + width * np.clip(misses[last] / (misses[last] - misses[last + 1]), 0.2, 0.8))
-
-    def _has_passed(self, readings: Readings) -> bool:
-        """Whether the readings already show the first guess to be wrong."""
-        low, high = readings.bracket()
-        margin = 1.01 * _FLANK / self.slope
-        return not low + margin < self.start < high - margin

@@ -35,11 +35,9 @@ def survey(target: Target[Any], alternative: Any, y_edges: Sequence[float] | Non
     from_zero = target.statistic.hypotheses is not None and target.sign > 0
     samples = [np.empty(0)]
     for ensemble in ensembles if from_zero else [*ensembles, target.ensemble]:
+        surveyed = replace(target, ensemble=ensemble, audited=False)
         with Runner(_SURVEY_SEED) as runner:
-            calculator = ToyCalculator(Toys(), runner.branch(2**31))
-            samples.append(
-                calculator.sample(replace(target, ensemble=ensemble, audited=False), _SURVEY_TOYS).values
-            )
+            samples.append(ToyCalculator(Toys(), runner.branch(2**31)).sample(surveyed, _SURVEY_TOYS).values)
     sample = np.concatenate(samples)
     work, sample = ToyWork(evaluations=len(sample)), sample[np.isfinite(sample)]
     if from_zero:
@@ -54,12 +52,9 @@ def _rounded(width: float) -> float:
 
 def _given_edges(edges: Sequence[float], threshold: float | None, tolerance: float) -> Floats:
     """A user's edges, in order, with the threshold among them."""
-    result = np.sort(edges)
-    return (
-        result
-        if threshold is None
-        else np.union1d(result[np.abs(result - threshold) > tolerance], [threshold])
-    )
+    if threshold is None:
+        return np.sort(edges)
+    return np.union1d([edge for edge in edges if abs(edge - threshold) > tolerance], [threshold])
 
 
 def _edges_from_zero(threshold: float | None, highest: float) -> Floats:
@@ -78,15 +73,14 @@ def _edges_around(sample: Floats, threshold: float | None) -> Floats:
     spread = (high - low) or abs(high) or 1.0
     positive, negative, whole = low >= 0, high <= 0, bool((sample == sample.round()).all())
     low, high = low - spread / 4, high + spread / 2
-    low, high = (
-        max(low, 0) if positive else low,
-        min(high, 1.0 * whole) if negative and not positive else high,
-    )
+    if positive:
+        low = max(low, 0)
+    elif negative:
+        high = min(high, 1.0 if whole else 0.0)
     if threshold is not None:
         low, high = min(low, threshold), max(high, threshold + (threshold - low) / 6)
     width = _rounded((high - low) / _BINS)
     width = math.ceil(width) if whole else width
     origin = threshold or 0.0
-    return origin + width * np.arange(
-        math.floor((low - origin) / width), math.ceil((high - origin) / width) + 2, dtype=float
-    )
+    first, last = math.floor((low - origin) / width), math.ceil((high - origin) / width) + 1
+    return origin + width * np.arange(first, last + 1, dtype=float)

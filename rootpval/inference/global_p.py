@@ -33,18 +33,10 @@ def measure_global(
 ) -> Measurement:
     """Draws toys in which some point is near its threshold, until they measure the union of the tails.
 
-    Parameters
-    ----------
-    targets
-        One for each point. They have the same null.
-    samples
-        Each point's signed statistic on some plain toys.
+    `targets` has one for each point, all with the same null. `samples` are their values on some plain toys.
     """
-    statistics, goal, ensemble = (
-        [target.statistic for target in targets],
-        calculator.goal,
-        targets[0].ensemble,
-    )
+    statistics = [target.statistic for target in targets]
+    goal, ensemble = calculator.goal, targets[0].ensemble
     (centres, thresholds), method, proposal = _first_thresholds(samples, level), goal.method, None
     if method == "auto" and all(map(is_guided, targets)):
         method = "plain" if level.p.value > _PLAIN_IF_GUIDED else "importance"
@@ -57,11 +49,10 @@ def measure_global(
     keep = Keep(rows=MAX_STORED_VALUES, least_tail=None if proposal else level.p.value)
     least = _WEIGHTED_TOYS_PER_POINT * len(targets) if proposal else _PLAIN_HITS / level.p.value
     goal = replace(goal, method=method, least_toys=least, purpose=" for the global p-value")
+    precision = min(goal.precision, LOOSEST_PRECISION)
     # Plain toys gain nothing from better thresholds, and weighted ones only from more toys.
     for attempts_left in reversed(range(_SPLITTING_ATTEMPTS if method == "splitting" else 1)):
-        judge = _Judge(
-            statistics, level, centres, min(goal.precision, LOOSEST_PRECISION), may_restart=attempts_left > 0
-        )
+        judge = _Judge(statistics, level, centres, precision, may_restart=attempts_left > 0)
         # A statistic that never varied so far must not pass with its usual value.
         scales = thresholds - centres
         scales = np.where(scales > 1e-9 * np.abs(centres), scales, np.maximum(np.abs(centres), 1))
@@ -73,16 +64,12 @@ def measure_global(
             break
         thresholds = judge.union.thresholds
     union, reason = judge.union, f"{found.tally.toys:,} toys were each tested at all {len(targets):,} points"
-    found = replace(
-        found, tally=union.tally, scale_error=math.hypot(found.scale_error, union.from_level), reason=reason
-    )
-    if union.uncovered.mean() > 0.5:
-        cause = (
-            "the grid is too large for this depth"
-            if judge.tally.dropped_rows
-            else "too few toys reached the tails of most points"
-        )
-        found = replace(found, bound=1.0, cause=cause)
+    scale_error = math.hypot(found.scale_error, union.from_level)
+    found = replace(found, tally=union.tally, scale_error=scale_error, reason=reason)
+    if union.uncovered.mean() > 0.5 and judge.tally.dropped_rows:
+        found = replace(found, bound=1.0, cause="the grid is too large for this depth")
+    elif union.uncovered.mean() > 0.5:
+        found = replace(found, bound=1.0, cause="too few toys reached the tails of most points")
     elif union.pull > LARGEST_PULL:
         found = replace(found, bound=1.0, cause="its toys disagree with the local p-value")
     return found.without_bins()

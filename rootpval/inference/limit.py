@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+import scipy  # It loads `optimize`, which is slow to import, on first use.
 
 from rootpval.errors import InputError
 from rootpval.inference.calculator import ToyCalculator
 from rootpval.inference.crossing import crossing
 from rootpval.inference.fitted_model import FittedModel, Question
 from rootpval.inference.limit_search import USUAL_SLOPE, LimitSearch, readings_of
-from rootpval.results.base import Inversion
 from rootpval.results.limit import OBSERVED, ClsPoint, ClsScan, Limit
 from rootpval.toys.estimate import keys_of
 from rootpval.toys.tuning import BAND_SIGMAS
@@ -24,9 +23,18 @@ def limit(question: Question, calculator: ToyCalculator) -> Limit:
     calculator.options.refuse_proposal()
     if confidence_level <= 0.5:
         raise InputError(f"confidence_level is {confidence_level:g}, but must be above 0.5, as 0.95 is.")
-    fitted = _fitted(question)
-    if question.observed is not None and _uses_q_tilde(question):
-        notes.append("`observed` was not used: q-tilde has another value at each tested point.")
+    if len(question.null) != 1:
+        raise InputError(
+            f"A limit is on one parameter, but `null` in [test] sets {', '.join(question.null) or 'none'}."
+            + " Fix the others, or scan them." * bool(question.null)
+        )
+    if q_tilde := question.statistic.function is None and question.statistic.name == "likelihood_ratio":
+        if question.tail != "right":
+            raise InputError('A limit with likelihood_ratio uses q-tilde, so `tail` must be "right".')
+        if question.observed is not None:
+            notes.append("`observed` was not used: q-tilde has another value at each tested point.")
+        question = replace(question, observed=None, alternative=None)
+    fitted = FittedModel(question)
     search = LimitSearch(fitted, calculator)
     if rough := search.run():
         notes.append(f"The error is above the precision asked for on the {_named(rough)}.")
@@ -34,32 +42,15 @@ def limit(question: Question, calculator: ToyCalculator) -> Limit:
     return Limit(
         **calculator.inversion_keys(),
         **conclude(search.tested, search.null, confidence_level),
-        statistic="q_tilde" if _uses_q_tilde(question) else question.statistic.name,
+        statistic="q_tilde" if q_tilde else question.statistic.name,
         ensemble=fitted.kind,
-        observed=None if _uses_q_tilde(question) else fitted.observed,
+        observed=None if q_tilde else fitted.observed,
         parameter=search.name,
         null_value=search.null,
         confidence_level=confidence_level,
         upper_limit_asymptotic=asymptotic[OBSERVED],
         expected_asymptotic=asymptotic[:OBSERVED],
     ).noted(dict.fromkeys(notes, 1))
-
-
-def _uses_q_tilde(question: Question) -> bool:
-    return question.statistic.function is None and question.statistic.name == "likelihood_ratio"
-
-
-def _fitted(question: Question) -> FittedModel:
-    if len(question.null) != 1:
-        raise InputError(
-            f"A limit is on one parameter, but `null` in [test] sets {', '.join(question.null) or 'none'}."
-            + " Fix the others, or scan them." * bool(question.null)
-        )
-    if _uses_q_tilde(question):
-        if question.tail != "right":
-            raise InputError('A limit with likelihood_ratio uses q-tilde, so `tail` must be "right".')
-        question = replace(question, observed=None, alternative=None)
-    return FittedModel(question)
 
 
 def conclude(tested: ClsScan, null: float, confidence_level: float) -> dict[str, Any]:
@@ -77,7 +68,7 @@ def conclude(tested: ClsScan, null: float, confidence_level: float) -> dict[str,
             x[curve], errors[curve] = found.x, found.error
     # Expected limits that noise has put out of order get their mean.
     if (known := np.flatnonzero(np.isfinite(x[:OBSERVED]))).size:
-        x[known] = optimize.isotonic_regression(x[known], weights=errors[known] ** -2).x
+        x[known] = scipy.optimize.isotonic_regression(x[known], weights=errors[known] ** -2).x
     limits, spreads = _listed(null + np.exp(x)), _listed(np.exp(x) * errors)
     warnings = [_named(beyond).join(tested.beyond.rsplit("{}", 1))] if beyond else []
     if missing:
@@ -97,7 +88,7 @@ def merge_limits(parts: Sequence[Limit]) -> dict[str, Any]:
     """Each part has tested values of its own, and the curves go through them all."""
     points = [point for part in parts for point in part.tallies.points]
     tested = replace(min((part.tallies for part in parts), key=lambda found: found.reach), points=points)
-    return Inversion.merged_keys(parts) | conclude(tested, parts[0].null_value, parts[0].confidence_level)
+    return conclude(tested, parts[0].null_value, parts[0].confidence_level)
 
 
 def _named(curves: list[int]) -> str:

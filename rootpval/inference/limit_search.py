@@ -1,6 +1,7 @@
 """Which values of the parameter a limit tests."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,9 +26,8 @@ _OVERVIEW_POINTS, _OVERVIEW_PRECISION = 8, 0.035
 def readings_of(tested: ClsScan, curve: int, null: float, level: float) -> Readings:
     x, end = np.log([point.value - null for point in tested.points]), math.log(tested.reach)
     aimed = np.array([point.aim == curve for point in tested.points], dtype=bool)
-    return Readings.of(
-        np.where(x > end - 1e-9, end, x), [p.curves[curve] for p in tested.points], aimed, level
-    )
+    found = [point.curves[curve] for point in tested.points]
+    return Readings.of(np.where(x > end - 1e-9, end, x), found, aimed, level)
 
 
 class LimitSearch:
@@ -58,12 +58,10 @@ class LimitSearch:
 
     def _distance(self, sigmas: float) -> float:
         """How far the parameter must rise to move the spectrum by so much, or how far it can."""
-        model, origin = self.fitted.model, self.fitted.null[None]
+        model, binned, origin = self.fitted.model, self.fitted.cells.binned, self.fitted.null[None]
         direction = model.mask([self.name])[None].astype(np.float64)
         with np.errstate(all="ignore"):
-            point = geometry.at_distance(
-                self.fitted.cells.binned, origin, direction, (model.low, model.high), sigmas
-            )
+            point = geometry.at_distance(binned, origin, direction, (model.low, model.high), sigmas)
         return float(point[0, model.index[self.name]] - self.null)
 
     def _refuse_idle_or_undefined(self, scale: float) -> None:
@@ -100,17 +98,15 @@ class LimitSearch:
         found = {curve: search.result() for curve, search in searches.items()}
         within = {curve: c for curve, c in found.items() if c and c.x <= math.log(self.tested.reach)}
         self._fill_in(max((math.exp(crossing.x) for crossing in within.values()), default=0))
-        return sorted(
-            curve for curve, c in within.items() if c.precision > 1.4 * precisions[curve] and not goal.toys
-        )
+        rough = [curve for curve, crossing in within.items() if crossing.precision > 1.4 * precisions[curve]]
+        return [] if goal.toys else sorted(rough)
 
     def _add(self, distance: float, aim: int | None, precision: float, *, audited: bool) -> bool:
         if self.calculator.left(self.target) <= 0:
             return False
         value = min(self.null + min(distance, self.room), self.high)
-        self.tested.points.append(
-            measure_point(self.fitted, self.calculator, value, aim, precision, audited=audited)
-        )
+        target = replace(self.target, audited=audited)
+        self.tested.points.append(measure_point(self.fitted, self.calculator, target, value, aim, precision))
         return True
 
     def _search(self, curve: int) -> CrossingSearch:
@@ -123,9 +119,8 @@ class LimitSearch:
 
         # Above a large excess, CLs falls within a small part of the distance.
         slope = USUAL_SLOPE * max(1, 0.8 * self.starts[curve] / self.starts[MEDIAN] * (curve == OBSERVED))
-        return CrossingSearch(
-            readings, add, self.level, math.log(self.starts[curve]), slope, math.log(self.tested.reach)
-        )
+        start, end = math.log(self.starts[curve]), math.log(self.tested.reach)
+        return CrossingSearch(readings, add, self.level, start, slope, end)
 
     def _fill_in(self, longest: float) -> None:
         """Rough points, so that the curves can be drawn from the null to beyond the limits."""

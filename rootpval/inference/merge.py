@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -13,12 +13,14 @@ from rootpval.inference.limit import merge_limits
 from rootpval.inference.run import merge_runs
 from rootpval.inference.scan import merge_scans
 from rootpval.inference.sensitivity import merge_sensitivities
-from rootpval.results.base import ToyResult
-from rootpval.results.grid import grid
+from rootpval.results.arrays import DISTRIBUTIONS
+from rootpval.results.base import Inversion, ToyResult
 from rootpval.results.reading import read_result
 from rootpval.results.report import label
 from rootpval.results.run import Result
 from rootpval.results.scan import Scan
+from rootpval.toys.checks import worst
+from rootpval.toys.measurement import common
 
 R = TypeVar("R", bound=ToyResult)
 
@@ -60,10 +62,10 @@ def merge(parts: Iterable[Any]) -> Any:
         names.append(repr(os.fspath(part)) if isinstance(part, str | os.PathLike) else f"part {number}")
         result = part if isinstance(part, ToyResult) else read_result(part)
         if results and result.kind != results[0].kind:
-            raise InputError(
-                f"{names[-1]} is a {result.kind}, but the parts before it are of the kind {results[0].kind}."
-            )
-        _refuse_different(names[0], results[0] if results else result, names[-1], result)
+            earlier = f"the parts before it are of the kind {results[0].kind}"
+            raise InputError(f"{names[-1]} is a {result.kind}, but {earlier}.")
+        if results:
+            _refuse_different(names[0], results[0], names[-1], result)
         results.append(result.slimmed(results))
     if not results:
         raise InputError("There is nothing to merge.")
@@ -82,38 +84,43 @@ def _merged(names: Sequence[str], parts: Sequence[R]) -> R:
                     "which would count twice."
                 )
             owners[seed] = name
-    keys: dict[str, Any] = {key: sum(getattr(part, key) for part in parts) for key in _ADDED} | _TOGETHER[
-        parts[0].kind
-    ](names, parts)
+    keys: dict[str, Any] = {key: sum(getattr(part, key) for part in parts) for key in _ADDED}
+    keys |= _concluded(names, parts)
     if len(versions := sorted({part.version for part in parts})) > 1:
-        keys["warnings"].insert(
-            0, f"The parts come from different versions of rootpval: {', '.join(versions)}."
-        )
+        warning = f"The parts come from different versions of rootpval: {', '.join(versions)}."
+        keys["warnings"].insert(0, warning)
     notes = sum((Counter(part.notes) for part in parts), Counter[str]())
     return replace(parts[0], **keys, seeds=list(owners), notes={}).noted(notes)
 
 
-def _scans(names: Sequence[str], parts: Sequence[Scan]) -> dict[str, Any]:
+def _concluded(names: Sequence[str], parts: Sequence[Any]) -> dict[str, Any]:
+    """The keys that follow from the toys of all the parts."""
+    first = parts[0]
+    if isinstance(first, Scan):
+        return merge_scans(parts, [_point(names, parts, index) for index in range(len(first.results))])
+    if isinstance(first, Inversion):
+        return (merge_limits if first.kind == "limit" else merge_sensitivities)(parts) | {
+            "methods": sorted({method for part in parts for method in part.methods}),
+            "fitter": common([part.fitter for part in parts]),
+            "checks": worst(part.checks for part in parts),
+        }
+    mixed = len({part.method for part in parts}) > 1
+    for name, part in zip(names, parts, strict=True):
+        if mixed and part.tallies["null"].is_empty:
+            raise InputError(
+                f"Cannot merge {name} with weighted toys: none of its plain toys reached the tail, so they "
+                "would only pull p down. Leave it out."
+            )
+    return merge_runs(parts)
+
+
+def _point(names: Sequence[str], scans: Sequence[Scan], index: int) -> Result | None:
     """A point counts from the parts that have it."""
-    results: list[Result | None] = []
-    for index, point in enumerate(grid(parts[0].axes)):
-        found = [
-            (f"{name} at {label(point)}", part.results[index])
-            for name, part in zip(names, parts, strict=True)
-        ]
-        have = [(name, result) for name, result in found if result is not None]
-        for other in have[1:]:
-            _refuse_different(*have[0], *other)
-        results.append(_merged([name for name, _ in have], [result for _, result in have]) if have else None)
-    return merge_scans(parts, results)
-
-
-_TOGETHER: dict[str, Callable[[Sequence[str], Any], dict[str, Any]]] = {
-    "run": merge_runs,
-    "scan": _scans,
-    "limit": lambda _, parts: merge_limits(parts),
-    "sensitivity": lambda _, parts: merge_sensitivities(parts),
-}
+    found = zip(names, (scan.results[index] for scan in scans), strict=True)
+    have = [(f"{name} at {label(result.point)}", result) for name, result in found if result is not None]
+    for other in have[1:]:
+        _refuse_different(*have[0], *other)
+    return _merged([name for name, _ in have], [result for _, result in have]) if have else None
 
 
 def _refuse_different(first_name: str, first: ToyResult, name: str, other: ToyResult) -> None:
@@ -131,7 +138,7 @@ def _difference(one: Any, other: Any) -> str | None:
         return None
     if (one.p is None) != (other.p is None):
         return "outcomes: only one has a p-value"
-    for name in ("y_null", "y_alternative", "y_null_fixed"):
+    for name in DISTRIBUTIONS:
         mine, theirs = getattr(one.findings, name), getattr(other.findings, name)
         if not _close(mine and mine.edges, theirs and theirs.edges):
             return f"bins in {name}"

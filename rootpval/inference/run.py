@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.errors import InputError
 from rootpval.fit.fits import FAILED
 from rootpval.fit.fitters import fit_fast
 from rootpval.inference.calculator import ToyCalculator
@@ -20,7 +19,7 @@ from rootpval.inference.fit_report import asymptotic_keys, parameter_table, spec
 from rootpval.inference.fitted_model import FittedModel, Question
 from rootpval.inference.stages import Goal
 from rootpval.results.arrays import RunArrays, Spectra, ToyRows
-from rootpval.results.run import Result
+from rootpval.results.run import PValue, Result
 from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.toys.estimate import Estimate, keys_of
@@ -33,19 +32,19 @@ _MOST_ALTERNATIVE_TOYS = 100_000
 _MOST_FIXED_TOYS = 5000
 _DECISIVE_CLS = 0.003
 
+Measurements = dict[str, Measurement]
+
 
 def run(question: Question, calculator: ToyCalculator) -> Result:
-    fitted, options = FittedModel(question), calculator.options
+    fitted, options, goal = FittedModel(question), calculator.options, calculator.goal
     target = with_bins(fitted.target(options), fitted.alternative_ensemble, calculator)
-    null, alternative = calculator.measure(target, proposal=fitted.proposal(options)), None
+    found = {"null": calculator.measure(target, proposal=fitted.proposal(options))}
     if fitted.alternative_ensemble is not None:
         # Enough plain toys to measure how often the alternative falls short of the observed value.
-        most = min(_MOST_ALTERNATIVE_TOYS, calculator.goal.work_limit(target.statistic))
-        goal = replace(
-            calculator.goal, method="plain", evaluations=most, error=lambda t: t.turned().relative_error
-        )
-        alternative = calculator.measure(replace(target, ensemble=fitted.alternative_ensemble), goal)
-    return finish_model(fitted, target, null, alternative, calculator)
+        most = min(_MOST_ALTERNATIVE_TOYS, goal.work_limit(target.statistic))
+        goal = replace(goal, method="plain", evaluations=most, error=lambda t: t.turned().relative_error)
+        found["alternative"] = calculator.measure(replace(target, ensemble=fitted.alternative_ensemble), goal)
+    return finish_model(fitted, target, found, calculator)
 
 
 def with_bins(target: Target[Any], alternative: Any, calculator: ToyCalculator) -> Target[Any]:
@@ -58,22 +57,17 @@ def measure_distribution(target: Target[Any], calculator: ToyCalculator) -> Meas
     """As many plain toys as a run without an observed value draws."""
     goal = calculator.goal
     toys = min(DISTRIBUTION_TOYS / goal.precision**2, goal.work_limit(target.statistic))
-    return calculator.measure(
-        target, Goal(toys=goal.toys or int(max(toys, 50 * target.toys_per_draw)), method="plain")
-    )
+    enough = int(max(toys, 50 * target.toys_per_draw))
+    return calculator.measure(target, Goal(toys=goal.toys or enough, method="plain"))
 
 
 def finish_model(
-    fitted: FittedModel,
-    target: Target[Any],
-    null: Measurement,
-    alternative: Measurement | None,
-    calculator: ToyCalculator,
+    fitted: FittedModel, target: Target[Any], found: Measurements, calculator: ToyCalculator
 ) -> Result:
     """Add what only a model has: the local p-value, toys without priors, and the fit to the data."""
-    question, hypotheses, found = fitted.question, fitted.statistic.hypotheses, {}
+    question, hypotheses, null = fitted.question, fitted.statistic.hypotheses, found["null"]
     if null.coverage == "tail" and hypotheses is not None and hypotheses.has_several_parts:
-        null = replace(null, coverage="part")
+        found["null"] = replace(null, coverage="part")
     elif fitted.searched.size and target.threshold is not None and not null.tail().is_bound:
         found["local"] = _local(fitted, target, calculator).without_bins()
     if len(target.ensemble.priors):
@@ -83,11 +77,7 @@ def finish_model(
     model, choice = fitted.model, question.statistic
     return finish(
         target,
-        {
-            "null": null,
-            **found,
-            **measure_cls(target, null, fitted.alternative_ensemble, alternative, calculator),
-        },
+        found | measure_cls(target, fitted.alternative_ensemble, found, calculator),
         calculator,
         channels=spectra(fitted),
         columns={model.names[i]: int(i) for i in np.flatnonzero(model.free) if fitted.statistic.fits},
@@ -106,9 +96,8 @@ def _local(fitted: FittedModel, target: Target[Any], calculator: ToyCalculator) 
     theta, held = fitted.null.copy(), [fitted.model.names[column] for column in fitted.searched]
     theta[fitted.searched] = fitted.best_fit[fitted.searched]
     hypotheses = NestedHypotheses(fitted.cells.binned, theta, fitted.question.null, held=held)
-    return calculator.measure(
-        replace(target, statistic=LikelihoodRatio(fitted.cells, hypotheses, fit_fast)), _lighter(calculator)
-    )
+    statistic = LikelihoodRatio(fitted.cells, hypotheses, fit_fast)
+    return calculator.measure(replace(target, statistic=statistic), _lighter(calculator))
 
 
 def _lighter(calculator: ToyCalculator) -> Goal:
@@ -116,41 +105,34 @@ def _lighter(calculator: ToyCalculator) -> Goal:
 
 
 def measure_cls(
-    target: Target[Any],
-    null: Measurement,
-    ensemble: Any,
-    alternative: Measurement | None,
-    calculator: ToyCalculator,
-) -> dict[str, Measurement]:
-    """The distribution under the alternative's `ensemble` and, if there is a p-value, both parts of CLs."""
+    target: Target[Any], ensemble: Any, found: Measurements, calculator: ToyCalculator
+) -> Measurements:
+    """Both parts of CLs, if there is a p-value and an alternative, whose toys come from `ensemble`."""
+    null, alternative = found["null"], found.get("alternative")
     if alternative is None or target.threshold is None or null.coverage == "part":
-        return {} if alternative is None else {"alternative": alternative}
+        return {}
 
-    def short_of(found: Measurement, target: Target[Any]) -> Measurement:
+    def short_of(measured: Measurement, target: Target[Any]) -> Measurement:
         """If a deficit makes the other tail rare, it gets toys of its own."""
-        goal, short = calculator.goal, found.turned().tail()
-        if (
-            goal.toys is None
-            and (short.is_bound or short.toy_error > 3 * goal.precision * short.value)
-            and target.ensemble.steering
-        ):
+        goal, short = calculator.goal, measured.turned().tail()
+        is_rare = short.is_bound or short.toy_error > 3 * goal.precision * short.value
+        if is_rare and goal.toys is None and target.ensemble.steering:
             own = calculator.measure(target.turned(), _lighter(calculator))
             if not own.tail().is_bound:
                 return own.without_bins()
-        return found.turned()
+        return measured.turned()
 
     clb, clsb = short_of(null, target), alternative.turned()
     # Far beyond exclusion a bound on CLs will do, and plain toys give one.
-    if (cls := clsb.tail().over(clb.tail())) is not None and cls.upper > _DECISIVE_CLS * (
-        1 + 2 * cls.is_bound
-    ):
+    cls = clsb.tail().over(clb.tail())
+    if cls is not None and cls.upper > _DECISIVE_CLS * (3 if cls.is_bound else 1):
         clsb = short_of(alternative, replace(target, ensemble=ensemble))
-    return {"alternative": alternative, "clsb": clsb, "clb": clb}
+    return {"clsb": clsb, "clb": clb}
 
 
 def finish(
     target: Target[Any],
-    found: Mapping[str, Measurement],
+    found: Measurements,
     calculator: ToyCalculator,
     *,
     channels: dict[str, Spectra],
@@ -158,20 +140,18 @@ def finish(
     **keys: Any,
 ) -> Result:
     """The result, with `keys` that need no toys. `columns` places each fitted parameter in the rows."""
-    null, goal, sign = found["null"], calculator.goal, target.sign
-    rows, notes = null.tally.rows, list(null.notes)
-    kept = ToyRows(
-        np.where((rows[:, STATUS] == FAILED) & (rows[:, Y] == -np.inf), np.nan, sign * rows[:, Y]),
-        rows[:, LOG_WEIGHT] - math.log(null.tally.units),
-        rows[:, STATUS].astype(np.int64),
-        {
-            name: rows[:, COLUMNS + column].copy() if len(rows) else np.empty(0)
-            for name, column in columns.items()
-        },
-    )
+    null, sign = found["null"], target.sign
     tallies = {
         name: replace(m, tally=m.tally.sums_only(), work=ToyWork(), notes=()) for name, m in found.items()
     }
+    rows = null.tally.rows
+    y = np.where((rows[:, STATUS] == FAILED) & (rows[:, Y] == -np.inf), np.nan, sign * rows[:, Y])
+    log_weights = rows[:, LOG_WEIGHT] - math.log(null.tally.units)
+    parameters = {
+        name: rows[:, COLUMNS + column].copy() if len(rows) else np.empty(0)
+        for name, column in columns.items()
+    }
+    kept = ToyRows(y, log_weights, rows[:, STATUS].astype(np.int64), parameters)
     result = Result(
         **calculator.keys() | keys | conclude(tallies, sign, channels, kept),
         observed=None if target.threshold is None else sign * target.threshold + 0.0,
@@ -181,53 +161,51 @@ def finish(
         toys_per_draw=1 if null.method == "splitting" else target.toys_per_draw,
         toys_tree_complete=not null.tally.dropped_rows,
     )
-    if (
-        goal.toys is None
-        and not result.p_is_bound
-        and (result.p_error or 0) > 1.05 * goal.precision * (result.p or 0)
-    ):
+    notes = list(null.notes)
+    if is_rough(result, calculator.goal, slack=1.05):
         notes.append("The error is above the precision asked for, because of the work limit or failed fits.")
     return result.noted(dict.fromkeys(notes, 1))
 
 
-def conclude(
-    tallies: dict[str, Measurement], sign: int, channels: dict[str, Spectra], rows: ToyRows
-) -> dict[str, Any]:
+def is_rough(result: PValue, goal: Goal, slack: float) -> bool:
+    """Whether a precision was asked for, and the error of p misses it by more than the factor `slack`."""
+    allowed = slack * goal.precision * (result.p or 0)
+    return goal.toys is None and not result.p_is_bound and (result.p_error or 0) > allowed
+
+
+def conclude(tallies: Measurements, sign: int, channels: dict[str, Spectra], rows: ToyRows) -> dict[str, Any]:
     """The keys of a result that follow from its toys. A run and a merge both end here."""
     null, warnings = tallies["null"], []
-    tails = {name: tallies[name].tail() for name in ("local", "clsb", "clb") if name in tallies}
-    p = partial = effective = None
+    p = partial = partial_error = effective = None
     if null.threshold is not None:
-        total, relative = null.tally.probability(), null.tally.relative_error
-        effective = max(1 - total[0], 0) / relative**2 if relative else null.tally.toys
-        p, partial = (None, total) if null.coverage == "part" else (null.tail(), None)
-    if partial is not None:
-        warnings.append(
-            "Toys from one best fit miss other parts of this tail, so their sum is less than the p-value."
-        )
+        (total, error), relative = null.tally.probability(), null.tally.relative_error
+        effective = max(1 - total, 0) / relative**2 if relative else null.tally.toys
+        if null.coverage == "part":
+            partial, partial_error = total, error
+            warnings.append(
+                "Toys from one best fit miss other parts of this tail, so their sum is less than the p-value."
+            )
+        else:
+            p = null.tail()
     if p is not None and p.is_bound:
         warnings.append(f"p is an upper bound, because {null.why_bound}.")
-    local = tails["local"] if "local" in tails and not tails["local"].is_bound else None
-    clsb, cls = tails.get("clsb"), None
-    if clsb is not None:
-        cls = clsb.over(tails["clb"]) if "clb" in tails else None
-        if clsb.is_bound:
-            cause = (
-                "Too many fits failed"
-                if tallies["clsb"].tally.tail_toys
-                else "No toy of the alternative fell short of the observed value"
-            )
-            warnings.append(f"{cause}, so p_alternative and cls are upper bounds.")
-        if cls is None:
-            warnings.append("No toy of the null fell short of the observed value, so there is no cls.")
-    y_alternative, y_fixed = (
-        tallies[name].distribution(sign) if name in tallies else None for name in ("alternative", "fixed")
-    )
+    tails = {name: tallies[name].tail() for name in ("local", "clsb", "clb") if name in tallies}
+    local, clsb, clb = tails.get("local"), tails.get("clsb"), tails.get("clb")
+    cls = clsb and clb and clsb.over(clb)
+    if clsb and clsb.is_bound:
+        none_short = "No toy of the alternative fell short of the observed value"
+        cause = "Too many fits failed" if tallies["clsb"].tally.tail_toys else none_short
+        warnings.append(f"{cause}, so p_alternative and cls are upper bounds.")
+    if clsb and cls is None:
+        warnings.append("No toy of the null fell short of the observed value, so there is no cls.")
+    shown = {name: tallies[name].distribution(sign) for name in ("alternative", "fixed") if name in tallies}
+    arrays = RunArrays(null.distribution(sign), shown.get("alternative"), shown.get("fixed"), channels, rows)
     return {
-        **p_keys(p, local),
+        **p_keys(p, local if local and not local.is_bound else None),
         **keys_of(clsb, "p_alternative"),
         **keys_of(cls, "cls"),
-        **dict(zip(("p_partial", "p_partial_error"), partial or (None, None), strict=True)),
+        "p_partial": partial,
+        "p_partial_error": partial_error,
         "tail_toys": None if null.threshold is None else null.tally.tail_toys,
         "effective_toys": effective,
         "method": null.method,
@@ -236,7 +214,7 @@ def conclude(
         "toys": null.tally.toys,
         "warnings": warnings,
         "tallies": tallies,
-        "findings": RunArrays(null.distribution(sign), y_alternative, y_fixed, channels, rows),
+        "findings": arrays,
     }
 
 
@@ -245,30 +223,21 @@ def p_keys(p: Estimate | None, local: Estimate | None) -> dict[str, Any]:
     return keys_of(p, "p", "z") | keys_of(local, "p_local", "z_local") | {"trials_factor": factor}
 
 
-def merged_tallies(parts: Sequence[Mapping[str, Measurement]]) -> dict[str, Measurement]:
+def merged_tallies(parts: Sequence[Measurements]) -> Measurements:
     """Each measurement, from the parts that have it."""
     names = dict.fromkeys(name for part in parts for name in part)
     return {name: Measurement.merged([part[name] for part in parts if name in part]) for name in names}
 
 
-def merge_runs(names: Sequence[str], parts: Sequence[Result]) -> dict[str, Any]:
+def merge_runs(parts: Sequence[Result]) -> dict[str, Any]:
     """The keys that the parts' toys give together."""
-    first, mixed = parts[0], len({part.method for part in parts}) > 1
-    for name, part in zip(names, parts, strict=True):
-        if mixed and part.tallies["null"].is_empty:
-            raise InputError(
-                f"Cannot merge {name} with weighted toys: none of its plain toys reached the tail, so they "
-                "would only pull p down. Leave it out."
-            )
     toys = np.array([part.toys for part in parts])
     rows = ToyRows.joined([part.findings.rows for part in parts], toys / toys.sum())
-    keys = conclude(
-        merged_tallies([part.tallies for part in parts]), first.sign, first.findings.channels, rows
-    )
+    tallies = merged_tallies([part.tallies for part in parts])
+    keys = conclude(tallies, parts[0].sign, parts[0].findings.channels, rows)
     if keys["method"] == MIXED:
-        keys["warnings"].insert(
-            0, "The parts used different methods. Bins beyond the reach of some of them come out too low."
-        )
+        warning = "The parts used different methods. Bins beyond the reach of some of them come out too low."
+        keys["warnings"].insert(0, warning)
     return keys | {
         "reason": f"Merged from {sum(len(part.seeds) for part in parts)} runs.",
         "toys_per_draw": max(part.toys_per_draw for part in parts),

@@ -1,6 +1,6 @@
 """The test at each point of a scan. Points with one null share its plain toys."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -69,49 +69,49 @@ class ScanPoints:
     def __init__(self, question: Question, points: list[dict[str, float]], calculator: ToyCalculator) -> None:
         options, runner = calculator.options, calculator.runner
         self.points, self.errors = points, dict[int, str]()
-        built: dict[int, tuple[FittedModel, Proposal | None] | InputError] = {}
+        built: dict[int, FittedModel | InputError] = {}
+        self.proposals: dict[int, Proposal | None] = {}
         for index, point in enumerate(points):
             runner.report(_BUILDING, index, len(points))
-            built[index] = _built(replace(question, point=point), options)
+            try:
+                built[index] = fitted = FittedModel(replace(question, point=point))
+                self.proposals[index] = fitted.proposal(options)
+            except InputError as error:
+                built[index] = InputError(str(error))  # A traceback would keep the model alive.
         runner.report(_BUILDING, len(points), len(points))
-        models = {index: fitted for index, (fitted, _) in self._kept(built).items()}
-        self.proposals = {index: proposal for index, (_, proposal) in self._kept(built).items()}
+        models = self._kept(built, built.values())
 
         found = runner.map(partial(_survey, options), models.values(), Survey, "choosing bins")
-        surveys = self._kept(dict(zip(models, found, strict=True)))
+        surveys = self._kept(models, found)
         keep = Keep(rows_per_point(len(points)), min(MAX_STORED_VALUES // 2 // len(points), MAX_STORED_TOYS))
         self.targets = {
             i: replace(models[i].target(options), edges=s.edges, keep=keep) for i, s in surveys.items()
         }
-        indices = list(self.targets)
-        self._groups = [
-            [indices[i] for i in group]
-            for group in group_by_null([t.ensemble for t in self.targets.values()])
-        ]
-        nulls = self._shared_nulls(calculator, _goal(calculator, bands=question.alternative is not None))
+        self._groups = group_by_null({i: target.ensemble for i, target in self.targets.items()})
+        # Expected bands need the bulk well measured.
+        least = _FIRST_SHARED_TOYS if question.alternative is None else DISTRIBUTION_TOYS
+        goal = replace(calculator.goal, least_toys=least / calculator.goal.precision**2)
+        nulls = self._shared_nulls(calculator, goal)
         self.samples = {i: null.tally.values for i, null in nulls.items()}
 
-        alive = [i for i in self.targets if i not in self.errors]
-        tasks = [
-            _Point(models[i], self.targets[i], self.proposals[i], surveys[i].work, nulls.get(i))
-            for i in alive
-        ]
-        outcomes = self._kept(
-            dict(zip(alive, runner.map(partial(_finish, options), tasks, _Outcome, "points"), strict=True))
-        )
+        tasks = {
+            i: _Point(models[i], target, self.proposals[i], surveys[i].work, nulls.get(i))
+            for i, target in self.targets.items()
+            if i not in self.errors
+        }
+        outcomes = runner.map(partial(_finish, options, goal), tasks.values(), _Outcome, "points")
         self.results: list[Result | None] = [None] * len(points)
-        self.bands, self.work = (
-            np.full((len(points), 2, len(BAND_LEVELS)), np.nan),
-            ToyWork(calculator.work.toys),
-        )
-        for index, outcome in outcomes.items():
+        self.bands = np.full((len(points), 2, len(BAND_LEVELS)), np.nan)
+        self.work = ToyWork(calculator.work.toys)
+        for index, outcome in self._kept(tasks, outcomes).items():
             result = self.results[index] = outcome.result
             self.bands[index] = outcome.bands
             self.work += ToyWork(outcome.own_toys, result.evaluations, result.failed_fits, result.refitted)
             if result.fitter == "minuit":  # Where an audit moved a point to Minuit, it stays there.
                 self.targets[index] = self.targets[index].through_minuit()
 
-    def _kept(self, found: Mapping[int, T | Exception]) -> dict[int, T]:
+    def _kept(self, indices: Iterable[int], items: Iterable[T | Exception]) -> dict[int, T]:
+        found = dict(zip(indices, items, strict=True))
         self.errors |= {i: str(item) for i, item in found.items() if isinstance(item, Exception)}
         if len(self.errors) == len(self.points):
             raise InputError(f"Every point of the scan failed. At {label(self.points[0])}: {self.errors[0]}")
@@ -126,59 +126,35 @@ class ScanPoints:
     def _shared_nulls(self, calculator: ToyCalculator, goal: Goal) -> dict[int, Measurement]:
         nulls: dict[int, Measurement] = {}
         for group in (group for group in self._groups if len(group) > 1):
+            targets, proposals = [self.targets[i] for i in group], [self.proposals[i] for i in group]
             try:
-                found = calculator.measure_all(
-                    [self.targets[i] for i in group], goal, [self.proposals[i] for i in group]
-                )
+                found = calculator.measure_all(targets, goal, proposals)
             except InputError as error:
                 found = [error] * len(group)
-            nulls |= self._kept(dict(zip(group, found, strict=True)))
+            nulls |= self._kept(group, found)
         return nulls
-
-
-def _built(question: Question, options: Toys) -> tuple[FittedModel, Proposal | None] | InputError:
-    try:
-        fitted = FittedModel(question)
-        return fitted, fitted.proposal(options)
-    except InputError as error:
-        return InputError(str(error))  # A traceback would keep the model alive.
 
 
 def _survey(options: Toys, fitted: FittedModel, _: Runner) -> Survey:
     return survey(fitted.target(options), fitted.alternative_ensemble, options.y_edges)
 
 
-def _goal(calculator: ToyCalculator, *, bands: bool) -> Goal:
-    """Expected bands need the bulk well measured."""
-    toys = DISTRIBUTION_TOYS if bands else _FIRST_SHARED_TOYS
-    return replace(calculator.goal, least_toys=toys / calculator.goal.precision**2)
-
-
-def _finish(options: Toys, point: _Point, runner: Runner) -> _Outcome:
+def _finish(options: Toys, goal: Goal, point: _Point, runner: Runner) -> _Outcome:
     """Draw the toys that the point still needs."""
-    calculator, target, ensemble = (
-        ToyCalculator(options, runner),
-        point.target,
-        point.fitted.alternative_ensemble,
-    )
-    found = (
-        point.null
-        or calculator.measure_all([target], _goal(calculator, bands=ensemble is not None), [point.proposal])[
-            0
-        ]
-    )
-    if isinstance(found, Exception):
-        raise found
-    own_toys, calculator.work = calculator.work.toys, point.work + found.work
-    calculator.fitter = "minuit" if found.fitter == "minuit" else calculator.fitter
-    alternative, bands = None, np.full((2, len(BAND_LEVELS)), np.nan)
+    calculator = ToyCalculator(options, runner)
+    target, ensemble = point.target, point.fitted.alternative_ensemble
+    null = point.null or calculator.measure_all([target], goal, [point.proposal])[0]
+    if isinstance(null, Exception):
+        raise null
+    own_toys, calculator.work = calculator.work.toys, point.work + null.work
+    calculator.fitter = "minuit" if null.fitter == "minuit" else calculator.fitter
+    found, bands = {"null": null}, np.full((2, len(BAND_LEVELS)), np.nan)
     if ensemble is not None:
         # Enough for the precision where CLs is 0.05. A point that is far excluded needs no more.
-        alternative = measure_distribution(
-            replace(target, ensemble=ensemble, keep=Keep(0, MAX_STORED_TOYS)), calculator
-        )
-        bands = _bands(target, found.tally.values, alternative.tally.values)
-    return _Outcome(finish_model(point.fitted, target, found, alternative, calculator), bands, own_toys)
+        other = replace(target, ensemble=ensemble, keep=Keep(0, MAX_STORED_TOYS))
+        found["alternative"] = measure_distribution(other, calculator)
+        bands = _bands(target, null.tally.values, found["alternative"].tally.values)
+    return _Outcome(finish_model(point.fitted, target, found, calculator), bands, own_toys)
 
 
 def _bands(target: Target[Ensemble], null: Floats, alternative: Floats) -> Floats:
@@ -189,8 +165,7 @@ def _bands(target: Target[Ensemble], null: Floats, alternative: Floats) -> Float
         return np.full((2, len(BAND_LEVELS)), np.nan)
     binning, unit = target.aimed_at(edges[0], edges).binning, np.arange(draws * reuse) // reuse
     rows = rows_of(-finite(alternative[: len(unit)]), -np.log(reuse), 0, None)
-    cls, errors = expected_cls(
-        -null, reuse, binning.cuts, *tally_rows(binning, rows, unit, draws, len(unit)).tails()
-    )
+    clsb = tally_rows(binning, rows, unit, draws, len(unit)).tails()
+    cls, errors = expected_cls(-null, reuse, binning.cuts, *clsb)
     # Where no toy of the alternative reaches, the error is what one toy would have given.
     return np.array([cls, np.maximum(errors, 1 / (len(unit) * BAND_LEVELS))])

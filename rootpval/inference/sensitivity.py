@@ -14,7 +14,6 @@ from rootpval.inference.calculator import ToyCalculator
 from rootpval.inference.fitted_model import FittedModel, Question
 from rootpval.inference.thresholds import DEVIATES, Threshold, ThresholdSearch, threshold_of
 from rootpval.model.cells import Cells
-from rootpval.results.base import Inversion
 from rootpval.results.sensitivity import Sensitivity, Tails
 from rootpval.statistics.likelihood_ratio import LikelihoodRatio
 from rootpval.toys.estimate import Estimate, TailCurve
@@ -30,9 +29,8 @@ def sensitivity(question: Question, calculator: ToyCalculator) -> Sensitivity:
     calculator.options.refuse_proposal()
     fitted, goal = FittedModel(replace(question, observed=None)), calculator.goal
     target, levels = fitted.target(calculator.options), special.ndtr(-np.array(_SIGNIFICANCES)).tolist()
-    search = ThresholdSearch(
-        target, calculator, calculator.sample(target, min(FEWEST_PLAIN_TOYS, goal.toys or math.inf)).values
-    )
+    bulk = calculator.sample(target, min(FEWEST_PLAIN_TOYS, goal.toys or math.inf))
+    search = ThresholdSearch(target, calculator, bulk.values)
     tails = Tails([search.curve_around(p) for p in levels])
     if fitted.alternative_ensemble is not None:
         toys = goal.toys or max(_ALTERNATIVE_TOYS / goal.precision**2, FEWEST_PLAIN_TOYS)
@@ -46,11 +44,8 @@ def sensitivity(question: Question, calculator: ToyCalculator) -> Sensitivity:
     # With a free mass Wilks' theorem would give only local values.
     wilks = None if fitted.searched.size else fitted.wilks
     keys = conclude(tails, question.tail, [wilks.threshold(p) if wilks else None for p in levels])
-    rough = [
-        row["z"]
-        for row in keys["thresholds"]
-        if not (goal.toys or row["is_bound"]) and row["p_error"] > 1.5 * goal.precision * row["p"]
-    ]
+    reached = [] if goal.toys else [row for row in keys["thresholds"] if not row["is_bound"]]
+    rough = [row["z"] for row in reached if row["p_error"] > 1.5 * goal.precision * row["p"]]
     asimov = _asimov_value(fitted) if wilks else None
     return Sensitivity(
         **calculator.inversion_keys(),
@@ -72,27 +67,16 @@ def _asimov_value(fitted: FittedModel) -> float | None:
 
 def conclude(tails: Tails, side: str, asymptotic: Sequence[float | None]) -> dict[str, Any]:
     """The keys of a sensitivity that follow from its toys. A run and a merge both end here."""
-    sign, thresholds, warnings = 1 if side == "right" else -1, [], []
-    for z, curve, formula in zip(_SIGNIFICANCES, tails.thresholds, asymptotic, strict=True):
-        found = threshold_of(curve, float(special.ndtr(-z)))
-        power = _power(tails, found, curve.tolerance) if tails.alternative.size and not found.bound else None
-        thresholds.append(
-            {
-                "z": z,
-                "y": sign * found.y + 0.0,
-                "y_error": None if found.bound else found.error,
-                "p": found.p.value,
-                "p_error": found.p.error,
-                "is_bound": found.bound,
-                "power": power and power.value,
-                "power_error": power and power.error,
-                "y_asymptotic": formula,
-            }
-        )
-        if found.bound:
-            warnings.append(
-                f"No value was found to reach {z:g} sigma. Any that does lies beyond {sign * found.y:zg}."
-            )
+    sign = 1 if side == "right" else -1
+    thresholds = [
+        _threshold(tails, curve, z, sign) | {"y_asymptotic": formula}
+        for z, curve, formula in zip(_SIGNIFICANCES, tails.thresholds, asymptotic, strict=True)
+    ]
+    warnings = [
+        f"No value was found to reach {row['z']:g} sigma. Any that does lies beyond {row['y']:zg}."
+        for row in thresholds
+        if row["is_bound"]
+    ]
     expected = [_quantile(tails, band, sign) for band in range(len(tails.quantiles))]
     if any(row["is_bound"] for row in expected):
         warnings.append(
@@ -120,9 +104,8 @@ def merge_sensitivities(parts: Sequence[Sensitivity]) -> dict[str, Any]:
         alternative,
         sum(tails.failed * len(tails.alternative) for tails in found) / max(len(alternative), 1),
     )
-    return Inversion.merged_keys(parts) | conclude(
-        tails, first.tail, [row["y_asymptotic"] for row in first.thresholds]
-    )
+    asymptotic = [row["y_asymptotic"] for row in first.thresholds]
+    return conclude(tails, first.tail, asymptotic)
 
 
 def _share(tails: Tails, share: float) -> Estimate:
@@ -135,6 +118,21 @@ def _around(tails: Tails, level: float) -> Floats:
     """The values that a quantile might as well have had, with its own in the middle."""
     levels = np.clip(level + DEVIATES * _share(tails, level).error, 0, 1)
     return np.asarray(np.quantile(tails.alternative, levels, method="inverted_cdf"))
+
+
+def _threshold(tails: Tails, curve: TailCurve, z: float, sign: int) -> dict[str, Any]:
+    found = threshold_of(curve, float(special.ndtr(-z)))
+    power = _power(tails, found, curve.tolerance) if tails.alternative.size and not found.bound else None
+    return {
+        "z": z,
+        "y": sign * found.y + 0.0,
+        "y_error": None if found.bound else found.error,
+        "p": found.p.value,
+        "p_error": found.p.error,
+        "is_bound": found.bound,
+        "power": power and power.value,
+        "power_error": power and power.error,
+    }
 
 
 def _quantile(tails: Tails, band: int, sign: int) -> dict[str, Any]:
@@ -162,9 +160,8 @@ def _power(tails: Tails, threshold: Threshold, tolerance: float) -> Estimate:
     cuts = threshold.y + DEVIATES * threshold.error - tolerance
     shares = 1 - np.searchsorted(tails.alternative, cuts) / len(tails.alternative)
     found = _share(tails, float(shares[len(shares) // 2]))
-    return replace(
-        found, toy_error=math.hypot(found.toy_error, math.sqrt(np.mean((shares - found.value) ** 2)))
-    )
+    spread = math.sqrt(np.mean((shares - found.value) ** 2))
+    return replace(found, toy_error=math.hypot(found.toy_error, spread))
 
 
 def _curve(curves: list[TailCurve], sign: int) -> list[dict[str, Any]]:
@@ -173,11 +170,8 @@ def _curve(curves: list[TailCurve], sign: int) -> list[dict[str, Any]]:
     spacing = (max(curve.aim for curve in curves) - curves[0].y[0]) / _CURVE_POINTS
     for curve in sorted(curves, key=lambda curve: curve.aim):
         for index, y in enumerate(curve.y.tolist()):
-            if (
-                start < y <= curve.aim
-                and (y == curve.aim or y > start + spacing)
-                and (p := curve.estimate(index)).error < 0.5 * p.value
-            ):
+            is_due = y == curve.aim or y > start + spacing
+            if is_due and start < y <= curve.aim and (p := curve.estimate(index)).error < 0.5 * p.value:
                 rows.append({"y": sign * y + 0.0, "p": p.value, "p_error": p.error})
                 start = y
     return rows

@@ -1,6 +1,6 @@
 """Which points of a scan have the same null."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,21 +14,21 @@ _PROBES = 4
 _PROBED_PER_CELL = np.array([0.21, 0.73])
 
 
-def group_by_null(ensembles: Sequence[Ensemble]) -> list[list[int]]:
-    """The positions of ensembles that give the same toys, judged by their rates at a few prior draws."""
+def group_by_null(ensembles: Mapping[int, Ensemble]) -> list[list[int]]:
+    """The numbers of ensembles that give the same toys, judged by their rates at a few prior draws."""
     groups: list[list[int]] = []
     keys = np.empty(len(ensembles))
-    for position, ensemble in enumerate(ensembles):
+    for number, ensemble in ensembles.items():
         key = _key(ensemble)
         # Comparing with every group would take quadratic time where all nulls differ.
         near = np.flatnonzero(np.abs(keys[: len(groups)] - key) <= _SAME_SIGMAS)
         for group in (groups[i] for i in near):
             if _same_toys(ensembles[group[0]], ensemble):
-                group.append(position)
+                group.append(number)
                 break
         else:
             keys[len(groups)] = key
-            groups.append([position])
+            groups.append([number])
     return groups
 
 
@@ -42,9 +42,8 @@ def _key(ensemble: Ensemble) -> float:
 
 
 def _same_toys(one: Ensemble, other: Ensemble) -> bool:
-    if one.redraws_constraints and not np.allclose(
-        one.global_normal_means, other.global_normal_means, rtol=0, atol=_SAME_SIGMAS
-    ):
+    shifts = one.global_normal_means - other.global_normal_means if one.redraws_constraints else 0
+    if not np.all(np.abs(shifts) <= _SAME_SIGMAS):
         return False
     normals = 1.5 * np.random.default_rng(0).standard_normal((_PROBES, one.normals))
     normals[0] = 0

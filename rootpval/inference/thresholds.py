@@ -64,14 +64,11 @@ class ThresholdSearch:
         for _ in range(_MOST_FINALS):
             # Weighted toys measure a tail well just beyond their aim, and are sparse short of it.
             known, first = self.known, self.known.first_below(_SHORT * p)
-            aim = float(
-                known.y[max(first - 1, 0) if overshot else first if known.reaches(p) else known.trusted]
-            )
+            at = first if known.reaches(p) else known.trusted
+            aim = float(known.y[max(first - 1, 0) if overshot else at])
             window = known.y[max(known.first_below(p * _WINDOW) - 1, 0) : known.first_below(p / _WINDOW) + 1]
-            ends, some = (
-                (min(window[0], aim), max(window[-1], aim)),
-                window[:: len(window) // _FINE_EDGES + 1],
-            )
+            ends = min(window[0], aim), max(window[-1], aim)
+            some = window[:: len(window) // _FINE_EDGES + 1]
             curve, tally = self.measure(aim, np.append(np.linspace(*ends, _FINE_EDGES), some))
             self.known = self._of_rows(tally)
             curve = self._at_values(curve, np.union1d(known.y, self.known.y))
@@ -79,10 +76,8 @@ class ThresholdSearch:
             missed = self.known.reaches(p) if found.bound else not ends[0] <= found.y <= ends[1]
             rough = not goal.toys and found.p.toy_error > 1.5 * goal.precision * found.p.value
             overshot = not found.bound and found.y < aim - curve.tolerance
-            if (
-                not (missed or overshot or (rough and found.y != aim))
-                or self.calculator.left(self.target) <= 0
-            ):
+            again = missed or overshot or (rough and found.y != aim)
+            if not again or self.calculator.left(self.target) <= 0:
                 break
         return curve
 

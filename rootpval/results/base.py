@@ -8,7 +8,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,17 +16,11 @@ from rootpval._util.records import field_types, pack, unpack
 from rootpval.results.report import Row, Section, as_html, as_text, shortened
 from rootpval.results.strict_json import restore_non_finite, strict_json
 from rootpval.rootio import FORMAT_VERSION
-from rootpval.toys.checks import worst
-from rootpval.toys.measurement import common
-
-if TYPE_CHECKING:
-    from rootpval.rootio.result_reading import Stored
+from rootpval.rootio.result_reading import Stored
+from rootpval.rootio.result_writing import Objects, write_objects
 
 TALLIES, OBJECTS = {"stored as": "tallies"}, {"stored as": "objects"}
 _SHOWN_WARNINGS = 12
-
-# By path: a histogram, a string, or a dict of columns for a TTree.
-Objects = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -75,16 +69,10 @@ class Report(ABC):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ToyResult(Report):
-    """What toys gave. It can be stored, read back and merged.
+    """What toys gave. It can be stored, read back and merged. docs/output.md has the keys.
 
     Attributes
     ----------
-    seeds
-        All that went in: one, unless the result was merged. `seed` is the first.
-    evaluations
-        Of the statistic on a toy, with pilots and chains.
-    analysis, inputs
-        The analysis without its run options, and a hash of each input file.
     notes
         The warnings that do not follow from the tallies, each with the number of runs that gave it.
     """
@@ -108,17 +96,16 @@ class ToyResult(Report):
         """Its histograms and trees, and what `_read_layout` needs to know about them."""
 
     @classmethod
-    def _read_layout(cls, stored: "Stored") -> dict[str, Any]:
+    def _read_layout(cls, stored: Stored) -> dict[str, Any]:
         """The fields marked `OBJECTS`."""
         return {}
 
     def noted(self, notes: Mapping[str, int]) -> Self:
         """With further notes, which come after its other warnings."""
         parts = len(self.seeds)
-        texts = [
-            f"In {count} of {parts} parts: {text}" if parts > 1 else text for text, count in notes.items()
-        ]
-        return replace(self, notes=self.notes | dict(notes), warnings=[*self.warnings, *texts])
+        counted = [f"In {count} of {parts} parts: {text}" for text, count in notes.items()]
+        warnings = [*self.warnings, *(counted if parts > 1 else notes)]
+        return replace(self, notes=self.notes | dict(notes), warnings=warnings)
 
     def stamped(self, stamp: Mapping[str, Any]) -> Self:
         """With its `title`, `analysis`, `inputs` and `version`."""
@@ -133,20 +120,19 @@ class ToyResult(Report):
 
     def objects(self) -> Objects:
         """The whole directory, with `contents`, which lists all that it holds."""
-        (objects, contents), (summary, non_finite) = self._layout(), strict_json(self._keys())
+        objects, contents = self._layout()
+        summary, non_finite = strict_json(self._keys())
         packed = {f.name: pack(getattr(self, f.name)) for f in fields(self) if f.metadata == TALLIES}
         tallies = {name: [text, numbers.tolist()] for name, (text, numbers) in packed.items()}
         objects |= {"summary": json.dumps(summary), "tallies": json.dumps(tallies)}
-        return objects | {
-            "contents": json.dumps({"objects": [*objects, "contents"], "non_finite": non_finite, **contents})
-        }
+        contents = {"objects": [*objects, "contents"], "non_finite": non_finite, **contents}
+        return objects | {"contents": json.dumps(contents)}
 
     @classmethod
-    def read(cls, stored: "Stored") -> Self:
+    def read(cls, stored: Stored) -> Self:
         restore_non_finite(stored.summary, stored.contents["non_finite"])
-        keys = {
-            f.name: stored.summary[f.name] for f in fields(cls) if not f.metadata and f.name in stored.summary
-        }
+        names = {f.name for f in fields(cls) if not f.metadata}
+        keys = {name: value for name, value in stored.summary.items() if name in names}
         keys |= cls._read_layout(stored)
         keys.setdefault("seeds", [keys["seed"]])
         tallies = json.loads(stored.directory["tallies"]) if stored.holds("tallies") else {}
@@ -159,8 +145,6 @@ class ToyResult(Report):
 
         An existing file is replaced only if it holds nothing but a result, and stays whole on a failure.
         """
-        from rootpval.rootio.result_writing import write_objects
-
         write_objects(target, self.objects())
 
     def _work(self) -> list[Row]:
@@ -176,35 +160,15 @@ class ToyResult(Report):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Inversion(ToyResult):
-    """The answer to a question that many measurements search for.
-
-    Attributes
-    ----------
-    methods
-        The samplers that were used.
-    checks
-        The worst audit.
-    """
+    """The answer to a question that many measurements search for. docs/limits.md has the keys."""
 
     methods: list[str] = field(default_factory=list)
     fitter: str = "auto"
     checks: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    @staticmethod
-    def merged_keys(parts: Sequence["Inversion"]) -> dict[str, Any]:
-        return {
-            "methods": sorted({method for part in parts for method in part.methods}),
-            "fitter": common([part.fitter for part in parts]),
-            "checks": worst(part.checks for part in parts),
-        }
-
     def _toy_section(self) -> Section:
-        rows = [
-            ("methods", ", ".join(self.methods)),
-            ("fitter", self.fitter),
-            ("generated", f"{self.toys:,}"),
-        ]
-        return Section("Toys", [*rows, *self._work()])
+        samplers = [("methods", ", ".join(self.methods)), ("fitter", self.fitter)]
+        return Section("Toys", [*samplers, ("generated", f"{self.toys:,}"), *self._work()])
 
 
 def columns(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:

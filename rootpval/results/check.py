@@ -13,19 +13,7 @@ _MOST_PARAMETERS = 40
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Check(Report):
-    """An analysis before any run. Keys that a run has too mean the same as there.
-
-    Attributes
-    ----------
-    refusal
-        Why the test cannot be run, although the model can be fitted.
-    searched
-        The parameters that have no meaning under the null. With any, the asymptotic p is a local one.
-    channels
-        By name, a dict of `bins` (None if unbinned), `range`, `data`, `total` and `samples`. The total
-        and each sample give their events at these points, where they exist: `nominal` (the parameters'
-        values), `unit_signal` (the tested parameter at 1), `null`, `alternative` and `best_fit`.
-    """
+    """An analysis before any run. docs/commands.md has the keys."""
 
     kind: ClassVar[str] = "check"
 
@@ -60,10 +48,8 @@ class Check(Report):
             yield "ensemble", str(self.ensemble)
             yield "observed", "nothing" if self.observed is None else number(self.observed, 6)
         if self.p_asymptotic is not None:
-            yield (
-                "asymptotic " + "local " * bool(self.searched) + "p",
-                number(self.p_asymptotic) + report.z_beside(self.z_asymptotic),
-            )
+            name = "asymptotic local p" if self.searched else "asymptotic p"
+            yield name, number(self.p_asymptotic) + report.z_beside(self.z_asymptotic)
         if self.searched:
             yield "searched over", ", ".join(self.searched) + ". Only toys give the global p."
         if at_bound := [name for name, fitted in self.parameters.items() if fitted["at_bound"]]:
@@ -81,11 +67,9 @@ class Check(Report):
             or name in self.null
         }
         section = report.parameter_section(notable, self.null, _MOST_PARAMETERS)
-        if (others := len(self.parameters) - len(notable)) == 0:
-            return section
-        return replace(
-            section, rows=[*section.rows, (f"{others:,} others", "", "", "", "pulled less than 1")]
-        )
+        others = len(self.parameters) - len(notable)
+        rest = [(f"{others:,} others", "", "", "", "pulled less than 1")] if others else []
+        return replace(section, rows=[*section.rows, *rest])
 
     def _yields(self, name: str, channel: dict[str, Any]) -> Section:
         points = list(channel["total"])

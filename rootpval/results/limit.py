@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from rootpval.results.base import TALLIES, Inversion, Objects, tree_of
+from rootpval.results.base import TALLIES, Inversion, tree_of
 from rootpval.results.report import BAND_NAMES, Row, Section, number, with_error
+from rootpval.rootio.result_writing import Objects
 from rootpval.toys.estimate import Estimate
 from rootpval.toys.tuning import MEDIAN
 
@@ -54,20 +55,7 @@ class ClsScan:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Limit(Inversion):
-    """A CLs upper limit. One that does not apply or was not found is None.
-
-    Attributes
-    ----------
-    parameter, null_value
-        What is limited, and its value without a signal.
-    observed
-        The statistic's value, unless that depends on the tested one, as q-tilde does.
-    expected, expected_error, expected_asymptotic
-        Quantiles of the limit under the null, at -2, -1, 0, 1 and 2 standard deviations.
-    points
-        For each tested `value`, in order: the `observed` statistic; `cls`, `clsb` and `clb`, each with an
-        `_error`; and the five quantiles of CLs, `expected` and `expected_error`.
-    """
+    """A CLs upper limit. One that does not apply or was not found is None. docs/limits.md has the keys."""
 
     kind: ClassVar[str] = "limit"
 

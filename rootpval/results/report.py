@@ -33,11 +33,9 @@ def as_text(sections: Sequence[Section]) -> str:
         rows = [[printable(cell) for cell in row] for row in (section.columns, *section.rows) if row]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [printable(section.heading)]
-        for row in rows:
-            start = "  " + "".join(
-                cell.ljust(width + 2) for cell, width in zip(row[:-1], widths, strict=False)
-            )
-            wrapped = textwrap.wrap(row[-1], max(_WIDTH - len(start), 40), break_long_words=False)
+        for *cells, last in rows:
+            start = "  " + "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths, strict=False))
+            wrapped = textwrap.wrap(last, max(_WIDTH - len(start), 40), break_long_words=False)
             lines.append((start + ("\n" + " " * len(start)).join(wrapped)).rstrip())
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
@@ -113,12 +111,8 @@ def parameter_section(
         pull = fitted.get("pull")
         # Factors of single bins, which have no error, come by the hundred.
         minor = pull is not None and abs(pull) < 2 and fitted.get("error") is None
-        return (
-            name not in tested,
-            not fitted.get("at_bound"),
-            minor,
-            -math.inf if pull is None else -abs(pull),
-        )
+        distance = math.inf if pull is None else abs(pull)
+        return name not in tested, not fitted.get("at_bound"), minor, -distance
 
     rows: list[Row] = []
     for name in sorted(parameters, key=rank):

@@ -11,8 +11,10 @@ from rootpval._util import sizes
 from rootpval._util.arrays import Floats
 from rootpval.results import report
 from rootpval.results.arrays import RunArrays
-from rootpval.results.base import OBJECTS, TALLIES, Objects, ToyResult
+from rootpval.results.base import OBJECTS, TALLIES, ToyResult
 from rootpval.results.report import Row, Section, number, probability, with_error, z_beside
+from rootpval.rootio.result_reading import Stored
+from rootpval.rootio.result_writing import Objects
 from rootpval.toys.checks import Checks, failed
 from rootpval.toys.measurement import Distribution, Measurement
 from rootpval.toys.tuning import BOUND_CONFIDENCE
@@ -20,24 +22,10 @@ from rootpval.toys.tuning import BOUND_CONFIDENCE
 if TYPE_CHECKING:
     import hist
 
-    from rootpval.rootio.result_reading import Stored
-
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PValue(ToyResult):
-    """The keys that runs and scans share. None stands for what does not apply.
-
-    Attributes
-    ----------
-    p, p_error, z, z_error
-        With `p_is_bound`, p is an upper bound, p_error equals it, and z is a lower bound.
-    p_local, p_local_error, z_local, trials_factor
-        At the best-fitting or most significant place of a search.
-    method, reason
-        The sampler of p, and why it was chosen.
-    tallies
-        By name, the measurements from which all these follow.
-    """
+    """The keys that runs and scans share. `tallies` holds, by name, the measurements behind them."""
 
     tail: str
     p: float | None = None
@@ -59,27 +47,7 @@ class PValue(ToyResult):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result(PValue):
-    """What a run found.
-
-    Attributes
-    ----------
-    p_partial, p_partial_error
-        What `proposal="best_fit"` gave where the tail has several parts. It is not a p-value, and p is None.
-    p_alternative, cls
-        CLs+b = P_alt(y <= observed), and its ratio to CLb = P_null(y <= observed). A left tail mirrors both.
-    degrees_of_freedom, one_sided
-        Of the asymptotic formula, where there is one.
-    toys
-        Generated under the null for the result itself, so without pilots.
-    tail_toys, effective_toys
-        Toys in the tail, and the number of independent unweighted ones that would give the same error.
-    parameters
-        By name, a dict of `value`, `error`, `null` (its value there, if it has one), `at_bound`, and `pull`.
-    toys_tree_complete
-        Whether the stored rows are all the evaluated toys.
-    findings
-        The distributions, the spectra and a row per toy, as plain arrays.
-    """
+    """What a run found. docs/output.md has the keys. `findings` holds its distributions, spectra and toys."""
 
     kind: ClassVar[str] = "run"
 
@@ -110,19 +78,18 @@ class Result(PValue):
     @property
     def y_null(self) -> "hist.Hist[Any]":
         """Probability per bin of the statistic under the null, with variances and flow bins."""
-        return _probabilities(self.findings.y_null)
+        found = self.findings.y_null
+        return _histogram(found.edges, found.probabilities, found.errors)
 
     @property
     def y_alternative(self) -> "hist.Hist[Any] | None":
         """As `y_null`, under the alternative if there is one."""
-        found = self.findings.y_alternative
-        return None if found is None else _probabilities(found)
+        return _probabilities(self.findings.y_alternative)
 
     @property
     def y_null_fixed(self) -> "hist.Hist[Any] | None":
         """As `y_null`, at fixed nuisance parameters. Only the prior ensemble has it."""
-        found = self.findings.y_null_fixed
-        return None if found is None else _probabilities(found)
+        return _probabilities(self.findings.y_null_fixed)
 
     @property
     def y_tail(self) -> "hist.Hist[Any]":
@@ -134,27 +101,20 @@ class Result(PValue):
     def sign(self) -> int:
         return 1 if self.tail == "right" else -1
 
-    def with_rows(self, count: int) -> Self:
-        """With no more than so many rows of toys."""
-        if len(self.findings.rows.status) <= count:
-            return self
-        findings = replace(self.findings, rows=self.findings.rows.first(max(count, 0)))
-        return replace(self, findings=findings, toys_tree_complete=False)
-
     def slimmed(self, earlier: Sequence[Self], most_rows: int | None = None) -> Self:
+        """With the rows of toys that still fit, and the spectra of the first part."""
         room = sizes.MAX_STORED_TOYS if most_rows is None else most_rows
-        slim = self.with_rows(room - sum(len(part.findings.rows.status) for part in earlier))
-        return (
-            replace(slim, findings=replace(slim.findings, channels=earlier[0].findings.channels))
-            if earlier
-            else slim
-        )
+        room -= sum(len(part.findings.rows.status) for part in earlier)
+        rows, first = self.findings.rows, earlier[0] if earlier else self
+        findings = replace(self.findings, rows=rows.first(max(room, 0)), channels=first.findings.channels)
+        complete = self.toys_tree_complete and len(rows.status) <= room
+        return replace(self, findings=findings, toys_tree_complete=complete)
 
     def _layout(self) -> tuple[Objects, dict[str, Any]]:
         return self.findings.layout(self.tail)
 
     @classmethod
-    def _read_layout(cls, stored: "Stored") -> dict[str, Any]:
+    def _read_layout(cls, stored: Stored) -> dict[str, Any]:
         return {"findings": RunArrays.read(stored)}
 
     @property
@@ -187,10 +147,8 @@ class Result(PValue):
             name = "asymptotic p" if self.p_local is None else "asymptotic local p"
             yield name, number(self.p_asymptotic) + z_beside(self.z_asymptotic)
         if self.p_alternative is not None:
-            yield (
-                "p of the alternative",
-                probability(self.p_alternative, self.p_alternative_error, self.p_alternative_is_bound),
-            )
+            clsb = probability(self.p_alternative, self.p_alternative_error, self.p_alternative_is_bound)
+            yield "p of the alternative", clsb
         if self.cls is not None:
             yield "CLs", probability(self.cls, self.cls_error, self.cls_is_bound)
         if at_bound := [name for name, fitted in self.parameters.items() if fitted.get("at_bound")]:
@@ -199,16 +157,12 @@ class Result(PValue):
             yield "failed checks", ", ".join(names)
 
     def _p_value(self) -> Iterator[Row]:
-        name, found = (
-            "p" if self.p_local is None else "global p",
-            probability(self.p, self.p_error, self.p_is_bound),
-        )
+        name = "p" if self.p_local is None else "global p"
+        found = probability(self.p, self.p_error, self.p_is_bound)
         if self.p is None and self.p_partial is not None:
+            part = with_error(self.p_partial, self.p_partial_error)
             yield name, "none: toys from one best fit reach only part of this tail. Use proposal = auto."
-            yield (
-                "part reached",
-                f"{with_error(self.p_partial, self.p_partial_error)}  (not a p-value: p is larger)",
-            )
+            yield "part reached", f"{part}  (not a p-value: p is larger)"
         elif self.p is None:
             yield name, "none: nothing was observed, so there are only distributions"
         elif self.p_is_bound:
@@ -222,10 +176,8 @@ class Result(PValue):
 
     def _toys(self) -> Iterator[Row]:
         yield "method", f"{self.method}: {self.reason}"
-        reuse = (
-            f", {self.toys_per_draw:,} per draw of the nuisance parameters" if self.toys_per_draw > 1 else ""
-        )
-        yield "generated", f"{self.toys:,}{reuse}"
+        reuse = f", {self.toys_per_draw:,} per draw of the nuisance parameters"
+        yield "generated", f"{self.toys:,}{reuse if self.toys_per_draw > 1 else ''}"
         counts = [] if self.tail_toys is None else [f"{self.tail_toys:,}"]
         if self.effective_toys is not None:
             counts.append(f"effectively {self.effective_toys:,.{1 if self.effective_toys < 10 else 0}f}")
@@ -236,8 +188,8 @@ class Result(PValue):
             yield "stored rows", "only part of the toys"
 
 
-def _probabilities(found: Distribution) -> "hist.Hist[Any]":
-    return _histogram(found.edges, found.probabilities, found.errors)
+def _probabilities(found: Distribution | None) -> "hist.Hist[Any] | None":
+    return None if found is None else _histogram(found.edges, found.probabilities, found.errors)
 
 
 def _histogram(edges: Floats, values: Floats, errors: Floats) -> "hist.Hist[Any]":

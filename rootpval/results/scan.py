@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_FLOOR
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
@@ -13,13 +13,12 @@ from rootpval._util.arrays import Floats
 from rootpval._util.names import identifiers
 from rootpval.errors import InputError, suggestion
 from rootpval.results import report
-from rootpval.results.base import OBJECTS, Objects
+from rootpval.results.base import OBJECTS
 from rootpval.results.grid import bin_edges, grid, rows_per_point
-from rootpval.results.report import Row, Section, label, probability, z_beside
+from rootpval.results.report import Row, Section, check_section, label, probability, z_beside
 from rootpval.results.run import PValue, Result
-
-if TYPE_CHECKING:
-    from rootpval.rootio.result_reading import Stored
+from rootpval.rootio.result_reading import Stored, described
+from rootpval.rootio.result_writing import Objects, with_errors
 
 # The quantiles of CLs over toys of the null, from -2 to +2 standard deviations.
 BANDS = tuple(f"cls_expected_{band}" for band in ("m2", "m1", "median", "p1", "p2"))
@@ -31,18 +30,10 @@ _LISTED_POINTS, _LISTED_OF_MANY = 25, 10
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Scan(PValue):
-    """What a scan found. Its p is the global one.
+    """What a scan found. Its p is the global one. docs/scans.md has the keys.
 
     Attributes
     ----------
-    axes
-        The values of each scanned parameter, ascending. In the order of points, the last varies fastest.
-    nulls
-        How many different nulls the points have.
-    toys, global_toys
-        Generated under the null for the points, shared ones counted once, and for the global p-value.
-    failures
-        For each point that has no result, a dict of `index`, `point` and `error`.
     results
         By point. None where it failed.
     bands : (points, 2, 5)
@@ -64,9 +55,8 @@ class Scan(PValue):
     def maps(self) -> dict[str, Floats]:
         """Each quantity that some point has, with a dimension for each axis. NaN marks a missing value."""
         names = ["observed", "p_asymptotic", *(name + end for name in _MEASURED for end in ("", "_error"))]
-        found = {
-            name: np.array([getattr(r, name, None) for r in self.results], dtype=float) for name in names
-        }
+        columns = np.array([[getattr(r, name, None) for r in self.results] for name in names], dtype=float)
+        found = dict(zip(names, columns, strict=True))
         for band, name in enumerate(BANDS):
             found[name], found[f"{name}_error"] = self.bands[:, :, band].T
         status = [REFUSED if r is None else BOUND if r.p_is_bound else GOOD for r in self.results]
@@ -108,31 +98,22 @@ class Scan(PValue):
         return super()._keys() | {"maps": maps | {"status": [int(status) for status in columns["status"]]}}
 
     def _layout(self) -> tuple[Objects, dict[str, Any]]:
-        from rootpval.rootio.result_writing import with_errors
-
-        points, varied = (
-            grid(self.axes),
-            {name: values for name, values in self.axes.items() if len(values) > 1},
-        )
-        shown = (
-            {"point": range(len(points))}
-            if len(varied) > 2
-            else varied or dict([next(iter(self.axes.items()))])
-        )
+        points = grid(self.axes)
+        varied = {name: values for name, values in self.axes.items() if len(values) > 1}
+        shown: Mapping[str, Sequence[float]] = varied or dict([next(iter(self.axes.items()))])
+        if len(shown) > 2:
+            shown = {"point": range(len(points))}
         axes = [(name, bin_edges(values)) for name, values in shown.items()]
+        shape = [len(values) for values in shown.values()]
         objects: Objects = {}
         for name in (name for name in self.maps if not name.endswith("_error")):
             # ROOT cannot draw NaN, so a missing value is one that claims nothing.
             values = np.nan_to_num(self.maps[name], nan=0.0 if name in ("z", "observed") else 1.0)
             errors = np.nan_to_num(self.maps.get(f"{name}_error", np.zeros_like(values)))
-            values, errors = (
-                np.pad(a.reshape([len(v) for v in shown.values()]), 1) for a in (values, errors)
-            )
+            values, errors = np.pad(values.reshape(shape), 1), np.pad(errors.reshape(shape), 1)
             objects |= with_errors(f"scan/{name}", name, axes, values, errors, len(points))
-        table = {
-            branch: np.array([p[name] for p in points])
-            for name, branch in identifiers("at_", self.axes).items()
-        }
+        branches = identifiers("at_", self.axes)
+        table = {branch: np.array([point[name] for point in points]) for name, branch in branches.items()}
         table |= {name: values.ravel() for name, values in self.maps.items()}
         objects["scan/table"] = table | {"status": table["status"].astype(np.int32)}
         for index, result in enumerate(self.results):
@@ -141,33 +122,24 @@ class Scan(PValue):
         return objects, {}
 
     @classmethod
-    def _read_layout(cls, stored: "Stored") -> dict[str, Any]:
-        from rootpval.rootio.result_reading import described
-
+    def _read_layout(cls, stored: Stored) -> dict[str, Any]:
         maps, folder = stored.summary["maps"], stored.directory["scan/points"]
         stored.refuse_added("scan/table", len(maps["status"]))
-        results = [
-            None if s == REFUSED else Result.read(described(folder[str(i)]))
-            for i, s in enumerate(maps["status"])
-        ]
+        answered = [index for index, status in enumerate(maps["status"]) if status != REFUSED]
+        found = {index: Result.read(described(folder[str(index)])) for index in answered}
+        results = [found.get(index) for index in range(len(maps["status"]))]
         bands = [[maps.get(name + end, [None] * len(results)) for name in BANDS] for end in ("", "_error")]
         return {"results": results, "bands": np.array(bands, dtype=float).transpose(2, 0, 1)}
 
     @property
     def headline(self) -> str:
         found = ("" if self.p_is_bound else "= ") + probability(self.p, self.p_error, self.p_is_bound)
-        return f"{len(self.results):,} points, " + (
-            "no global p-value" if self.p is None else f"global p {found}"
-        )
+        outcome = "no global p-value" if self.p is None else f"global p {found}"
+        return f"{len(self.results):,} points, {outcome}"
 
     def _sections(self) -> list[Section]:
         outcome = Section(self.title or "Scan", list(self._outcome()))
-        return [
-            outcome,
-            self._table(),
-            Section("Toys", list(self._toys())),
-            report.check_section(self.checks),
-        ]
+        return [outcome, self._table(), Section("Toys", list(self._toys())), check_section(self.checks)]
 
     def _outcome(self) -> Iterator[Row]:
         yield "statistic", f"{self.statistic}, {self.tail} tail"
@@ -176,22 +148,17 @@ class Scan(PValue):
             yield name, span if len(values) > 1 else f"{values[0]:g}"
         if self.best_point is not None:
             yield "most significant", label(self.best_point)
-            yield (
-                "local p",
-                probability(self.p_local, self.p_local_error, self.p_local_is_bound)
-                + z_beside(self.z_local, self.p_local_is_bound),
-            )
+            local = probability(self.p_local, self.p_local_error, self.p_local_is_bound)
+            yield "local p", local + z_beside(self.z_local, self.p_local_is_bound)
         found = probability(self.p, self.p_error, self.p_is_bound) + z_beside(self.z, self.p_is_bound)
         yield "global p", f"none: {self.reason}" if self.p is None else found
         if self.trials_factor is not None:
             yield "trials factor", report.number(self.trials_factor)
+        level = self.confidence_level
         for text, name in (("excluded", "cls"), ("expected to be excluded", "cls_expected_median")):
             if name in self.maps:
-                count = np.count_nonzero(self.maps[name] < 1 - self.confidence_level)
-                yield (
-                    text,
-                    f"{count:,} of {self.maps[name].size:,} points, at {100 * self.confidence_level:g}% CL",
-                )
+                count = np.count_nonzero(self.maps[name] < 1 - level)
+                yield text, f"{count:,} of {len(self.results):,} points, at {100 * level:g}% CL"
 
     def _table(self) -> Section:
         columns, points = {name: values.ravel() for name, values in self.maps.items()}, grid(self.axes)
@@ -200,7 +167,7 @@ class Scan(PValue):
             order = np.argsort(columns["p"][shown], kind="stable") if "p" in columns else slice(0)
             shown, heading = shown[order][:_LISTED_OF_MANY], "The most significant points"
 
-        def cell(name: str, index: int) -> str:
+        def cell(name: str, index: SupportsIndex) -> str:
             value = float(columns[name][index])
             error = float(columns[f"{name}_error"][index]) if f"{name}_error" in columns else None
             if math.isnan(value):
@@ -212,10 +179,7 @@ class Scan(PValue):
 
         titles = {"observed": "observed", "p": "local p", "z": "z", "cls": "CLs", BANDS[2]: "expected CLs"}
         names = [name for name in titles if name in columns]
-        rows = [
-            (*(f"{v:g}" for v in points[i].values()), *(cell(name, i) for name in names))
-            for i in shown.tolist()
-        ]
+        rows = [(*(f"{v:g}" for v in points[i].values()), *(cell(name, i) for name in names)) for i in shown]
         return Section(heading, rows if names else [], (*self.axes, *map(titles.__getitem__, names)))
 
     def _toys(self) -> Iterator[Row]:

@@ -7,9 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rootpval._util.arrays import Floats
-from rootpval.results.base import TALLIES, Inversion, Objects, tree_of
+from rootpval.results.base import TALLIES, Inversion, tree_of
 from rootpval.results.report import BAND_NAMES, Row, Section, number, with_error
+from rootpval.rootio.result_writing import Objects
 from rootpval.toys.estimate import TailCurve
+from rootpval.toys.tuning import MEDIAN
 
 
 @dataclass(frozen=True)
@@ -32,23 +34,7 @@ class Tails:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Sensitivity(Inversion):
-    """Which values of the statistic are 3 and 5 sigma, and what significance to expect.
-
-    Attributes
-    ----------
-    thresholds
-        For each `z`: the first value `y` that reaches it and its true `p`, the `power` (the alternative's
-        chance to get there), each with an `_error`; `is_bound`; and `y_asymptotic`.
-    expected
-        For each quantile under the alternative, at `sigma` standard deviations: `y`, `p` and `z`, each with
-        an `_error`, and `is_bound`. It is empty without an alternative.
-    z_expected, z_expected_error, z_expected_is_bound
-        Those of the median.
-    z_asymptotic
-        The median by the Asimov data, where a formula exists.
-    curve
-        The null's tail: `y`, `p` and `p_error`.
-    """
+    """Which values are 3 and 5 sigma, and what significance to expect. docs/limits.md has the keys."""
 
     kind: ClassVar[str] = "sensitivity"
 
@@ -68,7 +54,7 @@ class Sensitivity(Inversion):
     @property
     def headline(self) -> str:
         if self.expected:
-            return f"median significance {_significance(self.expected[2])}"
+            return f"median significance {_significance(self.expected[MEDIAN])}"
         return ", ".join(f"{row['z']:g} sigma: y {self._reach(row)}" for row in self.thresholds)
 
     def _reach(self, row: dict[str, Any]) -> str:
@@ -80,23 +66,16 @@ class Sensitivity(Inversion):
     def _sections(self) -> list[Section]:
         outcome: list[Row] = [("statistic", f"{self.statistic}, {self.tail} tail")]
         if self.expected:
-            outcome.append(("median significance", _significance(self.expected[2])))
+            outcome.append(("median significance", _significance(self.expected[MEDIAN])))
         if self.z_asymptotic is not None:
             outcome.append(("asymptotic median", number(self.z_asymptotic, 4)))
-        thresholds: list[Row] = [
-            (
-                f"{row['z']:g} sigma",
-                self._reach(row),
-                with_error(row["p"], row["p_error"]),
-                number(row["y_asymptotic"], 4),
-                with_error(row["power"], row["power_error"]),
-            )
-            for row in self.thresholds
-        ]
-        expected = [
-            (name, _value(row), _significance(row))
-            for name, row in zip(BAND_NAMES, self.expected, strict=False)
-        ]
+        thresholds: list[Row] = []
+        for row in self.thresholds:
+            p, power = with_error(row["p"], row["p_error"]), with_error(row["power"], row["power_error"])
+            formula = number(row["y_asymptotic"], 4)
+            thresholds.append((f"{row['z']:g} sigma", self._reach(row), p, formula, power))
+        bands = zip(BAND_NAMES, self.expected, strict=False)
+        expected: list[Row] = [(name, _value(row), _significance(row)) for name, row in bands]
         return [
             Section(self.title or "Sensitivity", outcome),
             Section("Thresholds", thresholds, ("", "y", "p there", "asymptotic y", "power")),

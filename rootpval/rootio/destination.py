@@ -16,10 +16,7 @@ def unwritable(path: str | os.PathLike[str], error: OSError) -> InputError:
 def check_output(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]] = ()) -> None:
     """Refuse a path where a result cannot be written, or would destroy something other than a result.
 
-    Parameters
-    ----------
-    inputs
-        The files that the run reads. Those that do not exist, such as URLs, are passed over.
+    `inputs` are the files that the run reads. Those that do not exist, such as URLs, are passed over.
     """
     name = repr(os.fspath(path))
     if "://" in name or "\0" in os.fspath(path):
@@ -30,15 +27,11 @@ def check_output(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLik
             raise InputError(f"Cannot write {name}: there is no folder {str(target.parent)!r}.")
         if target.exists():
             _check_replaceable(name, target, inputs)
-        _try_folder(target)
+        # Permission bits do not tell about quotas and network file systems, so make a file.
+        with tempfile.TemporaryFile(dir=target.parent, buffering=0) as probe:
+            probe.write(b"\0")
     except OSError as error:
         raise unwritable(path, error) from error
-
-
-def _try_folder(target: Path) -> None:
-    """Permission bits do not tell about quotas and network file systems, so make a file."""
-    with tempfile.TemporaryFile(dir=target.parent, buffering=0) as probe:
-        probe.write(b"\0")
 
 
 def _check_replaceable(name: str, target: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:

@@ -1,4 +1,4 @@
-"""Reading result files."""
+"""Reading result files. uproot is slow to import, so that waits until one is opened."""
 
 import json
 import os
@@ -7,9 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import uproot
 
 from rootpval._util.arrays import Floats
 from rootpval.errors import InputError
@@ -32,10 +29,7 @@ class Stored:
         """Its edges, and its values and errors with the flow bins."""
         found, exact = self.directory[name], f"errors/{name}"
         errors = self.directory[exact].values(flow=True) if self.holds(exact) else found.errors(flow=True)
-        edges, values, errors = (
-            np.array(a, dtype=float) for a in (found.axis().edges(), found.values(flow=True), errors)
-        )
-        return edges, values, errors
+        return found.axis().edges().astype(float), found.values(flow=True).astype(float), errors.astype(float)
 
     def refuse_added(self, name: str, entries: int) -> None:
         """Refuse a histogram or a tree that no longer has the entries with which it was written."""
@@ -49,6 +43,8 @@ class Stored:
 @contextmanager
 def reading(source: Any) -> Iterator[Stored]:
     """Open a result of any kind, from a path or an uproot directory. Errors in the block name the file."""
+    import uproot
+
     if isinstance(source, uproot.ReadOnlyDirectory):
         with located(f"The directory {source.object_path!r}"), decoding("the result"):
             yield described(source)

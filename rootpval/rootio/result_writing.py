@@ -1,6 +1,7 @@
 """Writing result files, with plain ROOT classes only.
 
 A result is first laid out as a dict of objects by path, so that one kind of result can hold others.
+uproot is slow to import, so that waits until a file is written.
 """
 
 import os
@@ -9,8 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import uproot
-from uproot.writing import identify
 
 from rootpval._util.arrays import Floats
 from rootpval._util.atomic import replacing
@@ -19,18 +18,18 @@ from rootpval.rootio.destination import check_output, unwritable
 
 # By path: a histogram, a string, or a dict of columns for a TTree.
 Objects = dict[str, Any]
+# A label and edges for each axis.
+Axes = Sequence[tuple[str, Floats]]
 
 
-def histogram(
-    title: str, axes: Sequence[tuple[str, Floats]], values: Floats, variances: Floats, entries: float = 1
-) -> Any:
-    """A TH1D or TH2D. Each axis is a label and edges; `values` and `variances` include the flow bins."""
-    members = {
-        f"f{letter}axis": identify.to_TAxis(
-            f"{letter.lower()}axis", label, len(edges) - 1, edges[0], edges[-1], np.asarray(edges, np.float64)
-        )
-        for letter, (label, edges) in zip("XY", axes, strict=False)
-    }
+def histogram(title: str, axes: Axes, values: Floats, variances: Floats, entries: float = 1) -> Any:
+    """A TH1D or TH2D. `values` and `variances` include the flow bins."""
+    from uproot.writing import identify
+
+    members = {}
+    for letter, (label, edges) in zip("xy", axes, strict=False):
+        bins = len(edges) - 1, edges[0], edges[-1], np.asarray(edges, np.float64)
+        members[f"f{letter.upper()}axis"] = identify.to_TAxis(f"{letter}axis", label, *bins)
     # With sums of zero, ROOT computes the mean and the width from the bins.
     sums = ["w", "w2", "wx", "wx2"] + (["wy", "wy2", "wxy"] if len(axes) == 2 else [])
     return (identify.to_TH2x if len(axes) == 2 else identify.to_TH1x)(
@@ -44,14 +43,7 @@ def histogram(
     )
 
 
-def with_errors(
-    name: str,
-    title: str,
-    axes: Sequence[tuple[str, Floats]],
-    values: Floats,
-    errors: Floats,
-    entries: float = 1,
-) -> Objects:
+def with_errors(name: str, title: str, axes: Axes, values: Floats, errors: Floats, entries: float) -> Objects:
     """A histogram, and under `errors/` its errors if their squares, which ROOT stores, lose them."""
     with np.errstate(under="ignore"):
         variances = np.square(errors)
@@ -63,6 +55,8 @@ def with_errors(
 
 def write_objects(target: Any, objects: Objects) -> None:
     """Write to a path, whole or not at all, or into an open uproot directory."""
+    import uproot
+
     if isinstance(target, uproot.WritableDirectory):
         present = set(target.keys(recursive=False, cycle=False))
         if clashes := sorted(present & {name.partition("/")[0] for name in objects}):
@@ -76,12 +70,9 @@ def write_objects(target: Any, objects: Objects) -> None:
             f"A result is written to a path or a writable uproot directory, not to a {type(target).__name__}."
         )
     check_output(target)
+    path = Path(target).expanduser()
     try:
-        with (
-            replacing(Path(target).expanduser()) as temporary,
-            temporary.open("r+b") as stream,
-            uproot.recreate(stream) as file,
-        ):
+        with replacing(path) as temporary, temporary.open("r+b") as stream, uproot.recreate(stream) as file:
             _fill(file, objects)
     except OSError as error:
         raise unwritable(target, error) from error

@@ -139,9 +139,8 @@ class TailCurve:
         if not (seen := self.p > 0).any():
             return replace(self, y=y, p=np.zeros(len(y)), errors=np.zeros(len(y)))
         p = np.exp(np.interp(y, self.y[seen], np.log(self.p[seen])))
-        return replace(
-            self, y=y, p=p, errors=p * np.interp(y, self.y[seen], self.errors[seen] / self.p[seen])
-        )
+        relative_errors = np.interp(y, self.y[seen], self.errors[seen] / self.p[seen])
+        return replace(self, y=y, p=p, errors=p * relative_errors)
 
     @staticmethod
     def merged(parts: Sequence["TailCurve"]) -> "TailCurve":
@@ -151,11 +150,8 @@ class TailCurve:
         y = y[np.diff(y, prepend=-np.inf) > parts[0].tolerance]
         within = [(y >= c.y[0] - c.tolerance) & (y <= c.y[-1] + c.tolerance) for c in parts]
         toys, curves = np.array([part.toys for part in parts]), [part.at(y) for part in parts]
-        p, errors = weighted_mean(
-            np.transpose([c.p for c in curves]),
-            np.transpose([c.errors for c in curves]),
-            np.transpose(within) * toys,
-        )
+        values, errors = np.transpose([c.p for c in curves]), np.transpose([c.errors for c in curves])
+        p, errors = weighted_mean(values, errors, np.transpose(within) * toys)
         share = float(np.average([part.fit_share for part in parts], weights=toys))
         # A bound holds from its own aim on, so only the weakest holds for all.
         bound = max((part.bound for part in parts if part.bound is not None), default=None)

@@ -16,17 +16,7 @@ from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval.fit.fits import FAILED
 from rootpval.statistics.base import Statistic
 from rootpval.toys.estimate import Estimate
-from rootpval.toys.tally import (
-    COLUMNS,
-    EVERY,
-    LOG_WEIGHT,
-    STATUS,
-    UNIT,
-    Binning,
-    Tally,
-    Y,
-    tally_rows,
-)
+from rootpval.toys.tally import COLUMNS, EVERY, LOG_WEIGHT, STATUS, UNIT, Binning, Tally, Y, tally_rows
 from rootpval.toys.tuning import RESAMPLES
 
 # Rows of weights: as drawn, with the level moved by these many errors, and from there on resampled.
@@ -107,9 +97,8 @@ def measure_union(tally: Tally, statistics: Sequence[Statistic], level: Level, c
     carriers = rows[passing[:, 0] > 0, :COLUMNS]
     carriers[:, Y] = 0
     carriers[:, LOG_WEIGHT] += np.log(passing[passing[:, 0] > 0, 0])
-    carried = tally_rows(
-        Binning(np.zeros(1), 0, 0), carriers, carriers[:, UNIT].astype(np.int64), units, found.toys
-    )
+    carrying_units = carriers[:, UNIT].astype(np.int64)
+    carried = tally_rows(Binning(np.zeros(1), 0, 0), carriers, carrying_units, units, found.toys)
     carried.sets[:, EVERY] = tally.sets[:, EVERY] + math.log(units / tally.units)
     # With a discrete statistic the union rises in steps, and the next one may be just beside the level.
     from_level = max((higher - lower) / 2, (highest - sums[0]) / 3, (sums[0] - lowest) / 3) / max(value, 1e-9)

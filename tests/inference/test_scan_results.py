@@ -5,6 +5,7 @@ import pickle
 import runpy
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import manual
@@ -120,6 +121,13 @@ def test_merging_refuses_what_does_not_belong_together(plane):
         merge([one, counting({"s": [1, 2]}, 5).scan(seed=2, toys=200, observed=6)])
     with pytest.raises(InputError, match="is a run"):
         merge([one, plane.at(s=1, c=1)])
+
+
+def test_a_merged_scan_has_the_nulls_of_the_part_that_saw_most():
+    one, other = (counting({"s": [1, 2]}, 5).scan(seed=seed, toys=200) for seed in (1, 2))
+    result = merge([one, replace(other, nulls=2)])
+    assert result.nulls == 2 and result.p is None
+    assert "the same at every point" not in str(result)
 
 
 def test_parts_that_only_bound_cls_bound_it_together():

@@ -154,7 +154,7 @@ def test_open_directories(tmp_path):
 def test_results_nest_beside_maps(tmp_path):
     values = np.arange(20.0).reshape(5, 4)
     axes = [("k", np.array([0.0, 1, 3, 7])), ("m5", np.array([0.0, 2, 3]))]
-    objects = result_writing.with_errors("scan/p", "p", axes, values, 1e-200 * values)
+    objects = result_writing.with_errors("scan/p", "p", axes, values, 1e-200 * values, entries=6)
     objects |= {f"scan/0/{name}": item for name, item in counting().objects().items()}
     contents = {"objects": [*objects, "summary", "contents"]}
     objects |= {"summary": '{"kind": "maps", "format_version": 1}', "contents": json.dumps(contents)}
