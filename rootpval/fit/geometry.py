@@ -82,7 +82,7 @@ def along(
     directions: Floats,
     bounds: Bounds,
     measure: Callable[[Floats], Floats],
-    target: float,
+    target: Floats | float,
     rtol: float = 0.03,
 ) -> Floats:
     """The point on each ray at which `measure` reaches the target, or the last one that is allowed.
@@ -99,22 +99,10 @@ def along(
     return points(solve_increasing(lambda r: measure(points(r)), target, np.minimum(most / 8, 1), most, rtol))
 
 
-def at_distance(model: Model, origins: Floats, directions: Floats, bounds: Bounds, distance: float) -> Floats:
-    """The point on each ray whose spectrum is this many standard deviations from the origin's."""
+def at_distance(model: Model, origins: Floats, rays: Floats, bounds: Bounds, z: Floats | float) -> Floats:
+    """The point on each ray whose spectrum is `z` standard deviations from the origin's."""
     start = embedded(model, origins)
-    return along(origins, directions, bounds, lambda theta: lengths(embedded(model, theta) - start), distance)
-
-
-def at_distances(
-    model: Model, origin: Floats, direction: Floats, bounds: Bounds, distances: Floats
-) -> Floats:
-    """`at_distance` for several distances on one ray."""
-    start, rays = embedded(model, origin[None]), np.ones((len(distances), 1))
-
-    def measure(theta: Floats) -> Floats:
-        return lengths(embedded(model, theta) - start) / distances
-
-    return along(rays * origin, rays * direction, bounds, measure, 1.0)
+    return along(origins, rays, bounds, lambda theta: lengths(embedded(model, theta) - start), z)
 
 
 def folds(model: Model, theta: Floats, which: Flags, box: Bounds) -> Floats:

@@ -37,7 +37,8 @@ def awkward_path(model: Model, theta: Floats, column: int, side: float, bounds: 
     """The path on one side of `theta`, or None if it is straight enough for a plain fit."""
     columns, direction = np.array([column]), side * np.eye(1, len(theta), column)
     start, end = theta[column], bounds[int(side > 0)][column]
-    first, far = geometry.at_distances(model, theta, direction[0], bounds, np.array([1, _FAR]))[:, column]
+    origins, rays = np.tile(theta, (2, 1)), np.tile(direction, (2, 1))
+    first, far = geometry.at_distance(model, origins, rays, bounds, np.array([1, _FAR]))[:, column]
 
     def points(values: Floats) -> Floats:
         return geometry.varied(theta, columns, np.append(start, values)[:, None])

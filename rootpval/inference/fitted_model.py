@@ -85,9 +85,8 @@ class FittedModel:
         hypotheses = [question.null] + ([] if question.alternative is None else [question.alternative])
         self.cells = cut_into_cells(model, np.array([model.point(h) for h in hypotheses]))
         self.null = self.fit(question.null, "null")
-        self.alternative = (
-            None if question.alternative is None else self.fit(question.alternative, "alternative")
-        )
+        other = question.alternative
+        self.alternative = None if other is None else self.fit(other, "alternative")
         self._best: Floats | None = None
         self.statistic, self.observed = self._statistic(), question.observed
         if self.data is not None:
@@ -95,24 +94,17 @@ class FittedModel:
         deep = self.statistic.hypotheses is not None and (self.observed or 0) > _COARSE_Q
         reshaped = self._reshaped() if model.unbinned else []
         if self.fits_data or deep or reshaped:
-            points = np.array(
-                [theta for theta in (self.null, self.alternative, *reshaped) if theta is not None]
-            )
+            points = [theta for theta in (self.null, self.alternative, *reshaped) if theta is not None]
             fineness = min(((self.observed or 0) / _COARSE_Q) ** 0.5, 4) if deep else 1
-            self.cells = cut_into_cells(model, points, self.cells, fineness)
+            self.cells = cut_into_cells(model, np.array(points), self.cells, fineness)
 
     def _reshaped(self) -> list[Floats]:
         """Points near the threshold in each tested parameter of a shape. Proposals need cells for these."""
         hypotheses, model = self.statistic.hypotheses, self.model
         if hypotheses is None or not 0 < (self.observed or 0) < 1e4:
             return []
-        in_shapes = model.mask(
-            {name for c in model.unbinned for s in c.samples for name in s.shape.parameters}
-        )
-        columns = hypotheses.pois[in_shapes[hypotheses.pois]].tolist()
-        rays = np.array(
-            [side * np.eye(1, len(self.null), c)[0] for c in columns for side in hypotheses.sides(c)]
-        )
+        columns, axes = hypotheses.pois[model.in_shapes[hypotheses.pois]], np.eye(len(self.null))
+        rays = np.array([side * axes[column] for column in columns for side in hypotheses.sides(column)])
         if not rays.size:
             return []
         origins, distance = np.tile(self.null, (len(rays), 1)), np.sqrt(self.observed or 0)
@@ -147,19 +139,17 @@ class FittedModel:
             return {channel.name: rates[binned.bins[channel.name]] for channel in question.spec.channels}
 
         edges = {channel.name: channel.edges for channel in binned.channels}
+        signal = null if alternative is None else alternative
         self.context = Context(
             edges={channel.name: edges[channel.name] for channel in question.spec.channels},
             binned={channel.name: channel.binned for channel in question.spec.channels},
             null=spectra(null),
             alternative=None if alternative is None else spectra(alternative),
             point=dict(question.point),
-            parameters=dict(
-                zip(binned.names, (null if alternative is None else alternative).tolist(), strict=True)
-            ),
+            parameters=dict(zip(binned.names, signal.tolist(), strict=True)),
         )
-        return make_statistic(
-            question.statistic, self.cells, self.context, question.null, self.null, (null, alternative)
-        )
+        nominal = null, alternative
+        return make_statistic(question.statistic, self.cells, self.context, question.null, self.null, nominal)
 
     def _measure(self) -> None:
         assert self.data is not None
@@ -176,9 +166,7 @@ class FittedModel:
                 values = self.statistic.fitted_by(fit_confirmed)(self.data)
             self._best = _converged(values.fits[1], "best")
         if values.fits and not np.allclose(self.statistic(self.data).y, values.y, rtol=1e-6, atol=0.02):
-            logger.warning(
-                "The fast fits miss the data's value, so Minuit now confirms every toy's fits too."
-            )
+            logger.warning("The fast fits miss the data's value, so Minuit confirms every toy's fits too.")
             self.statistic = self.statistic.fitted_by(fit_confirmed)
         if self.observed is None:
             self.observed = float(values.y[0])
@@ -200,17 +188,12 @@ class FittedModel:
         if self._best is not None:
             return self._best
         if self.fits_data:
-            return (
-                self.fit({}, "best")
-                if (self.model.free & self.model.mask(self.question.null)).any()
-                else self.null
-            )
+            tests_any = (self.model.free & self.model.mask(self.question.null)).any()
+            return self.fit({}, "best") if tests_any else self.null
         if hypotheses is None or self.observed is None:
             return None
-        origin = self.null[None]
-        points = point_with_asimov_q(
-            binned, hypotheses, origin, hypotheses.steps(binned, origin), max(self.observed, 1e-9)
-        )
+        origin, q = self.null[None], max(self.observed, 1e-9)
+        points = point_with_asimov_q(binned, hypotheses, origin, hypotheses.steps(binned, origin), q)
         return np.asarray(points[0])
 
     def target(self, options: Toys) -> Target[Ensemble]:
@@ -229,15 +212,11 @@ class FittedModel:
 
     def proposal(self, options: Toys) -> Proposal | None:
         """The one that the options ask for in place of the target's own."""
-        if options.proposal == "auto":
+        if options.proposal == "auto" or self.observed is None:  # The calculator refuses the latter.
             return None
-        if self.observed is None:
-            return None  # The calculator refuses this.
         guided = is_guided(self.target(options)) and options.method in ("auto", "importance")
         if not guided or self.best_fit is None:
-            raise InputError(
-                "The proposal best_fit is importance sampling of the right tail of likelihood_ratio."
-            )
+            raise InputError("best_fit is importance sampling of the right tail of likelihood_ratio.")
         return BestFitProposal(self.best_fit)
 
     @cached_property

@@ -11,6 +11,8 @@ from rootpval.errors import InputError
 
 Fraction = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), NUMERIC]
 Seed = Annotated[int, Field(ge=0), NUMERIC]
+Method = Literal["auto", "plain", "importance", "splitting"]
+ProposalName = Literal["auto", "best_fit"]
 
 STOPPING, SAMPLING, COMPUTING = "When to stop", "Toys", "Computing"
 
@@ -24,20 +26,12 @@ class Toys(Table):
 
     precision: Fraction = _option(0.05, STOPPING, "FRACTION", "The relative error wanted.")
     toys: Count | None = _option(None, STOPPING, "N", "Draw this many toys instead.")
-    max_evaluations: Count | None = _option(
-        None, STOPPING, "N", "Give up the precision after this many evaluations."
-    )
+    max_evaluations: Count | None = _option(None, STOPPING, "N", "Stop after this many evaluations.")
     seed: Seed | None = _option(None, SAMPLING, "S", "Default: a fresh one, which is recorded.")
-    method: Literal["auto", "plain", "importance", "splitting"] = _option(
-        "auto", SAMPLING, None, "How to reach the tail."
-    )
-    proposal: Literal["auto", "best_fit"] = _option(
-        "auto", SAMPLING, None, "Where importance toys come from."
-    )
+    method: Method = _option("auto", SAMPLING, None, "How to reach the tail.")
+    proposal: ProposalName = _option("auto", SAMPLING, None, "Where importance toys come from.")
     fitter: Literal["auto", "minuit"] = _option("auto", SAMPLING, None, "What fits the toys.")
-    toys_per_draw: Count = _option(
-        1, SAMPLING, "N", "Toys per draw of the nuisance parameters from their priors."
-    )
+    toys_per_draw: Count = _option(1, SAMPLING, "N", "Toys that share one draw from the priors.")
     confidence_level: Fraction = _option(0.95, SAMPLING, "FRACTION", "Of exclusions.")
     jobs: Count = _option(1, COMPUTING, "N", "Processes on this machine.")
     y_edges: Edges | None = None
@@ -45,11 +39,9 @@ class Toys(Table):
     @model_validator(mode="before")
     @classmethod
     def _without_none(cls, given: Any) -> Any:
-        if isinstance(given, Mapping):
-            return {
-                key: value for key, value in given.items() if value is not None or key not in cls.model_fields
-            }
-        return given
+        if not isinstance(given, Mapping):
+            return given
+        return {key: item for key, item in given.items() if item is not None or key not in cls.model_fields}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -97,10 +97,8 @@ class Model:
         """A finite box that a fit or a draw is likely to stay in."""
         low, high = self.prior_interval(4)
         reach = np.where(self.values == 0, 1, np.abs(self.values))
-        low, high = (
-            np.where(np.isfinite(low), low, self.values - reach),
-            np.where(np.isfinite(high), high, self.values + reach),
-        )
+        low = np.where(np.isfinite(low), low, self.values - reach)
+        high = np.where(np.isfinite(high), high, self.values + reach)
         return np.where(self.varies, low, self.values), np.where(self.varies, high, self.values)
 
     @cached_property
@@ -138,10 +136,8 @@ class Model:
         A channel whose samples stay non-negative far beyond the plausible box needs none.
         """
         low, high = self.plausible
-        low, high = (
-            np.maximum(self.low, low - 100 * (high - low)),
-            np.minimum(self.high, high + 100 * (high - low)),
-        )
+        reach = 100 * (high - low)
+        low, high = np.maximum(self.low, low - reach), np.minimum(self.high, high + reach)
         shares = np.random.default_rng(0).choice([0, 0.25, 0.5, 0.75, 1], (2 * _REFERENCES, len(low)))
         values, guards = self.columns(low + shares * (high - low)), []
         for channel in self.unbinned:

@@ -46,9 +46,8 @@ class LearntProposal(Proposal):
             )
         finally:
             self.evaluations = self._search.evaluations
-        self.reason = (
-            f"pilots found {len(self._ladder.shares):,} components on {len(self._ladder.rung_starts)} rungs"
-        )
+        components, rungs = len(self._ladder.shares), len(self._ladder.rung_starts)
+        self.reason = f"pilots found {components:,} components on {rungs} rungs"
         return Importance(target, self._ladder)
 
     def tuned(self, sampler: Importance, pilot: Tally) -> Importance | None:

@@ -33,14 +33,9 @@ class FixedLikelihoodRatio(Statistic):
     def __call__(self, experiments: Experiments) -> Values:
         y = np.einsum("tb,b->t", experiments.counts, self._per_count) + self._offset
         for i, events in enumerate(experiments.events):
-            terms = (
-                _log_ratio(self._model.density(i, self._points, events.values.ravel()))
-                if events.values.size
-                else 0
-            )
-            y += (np.reshape(terms, events.values.shape if events.values.size else ()) * events.present).sum(
-                axis=1
-            )
+            if events.values.size:
+                terms = _log_ratio(self._model.density(i, self._points, events.values.ravel()))
+                y += (terms.reshape(events.values.shape) * events.present).sum(axis=1)
         return Values(y)
 
     def coefficients(self, binned: Model) -> tuple[Floats, float]:

@@ -43,11 +43,9 @@ class Walkers:
             longest = max(events.values.shape[1] for events in channel)
             values = np.vstack([_widened(events.values, longest) for events in channel])
             latent.append(Events(values, np.concatenate([events.sizes for events in channel])))
-        arrays = (
-            np.vstack([getattr(part, name) for part in parts]) for name in ("normals", "means", "counts")
-        )
-        normals, means, counts = arrays
-        return Walkers(normals, means, counts, latent)
+        normals = np.vstack([part.normals for part in parts])
+        means = np.vstack([part.means for part in parts])
+        return Walkers(normals, means, np.vstack([part.counts for part in parts]), latent)
 
 
 def _widened(values: Floats, width: int) -> Floats:

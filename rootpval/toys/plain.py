@@ -44,8 +44,7 @@ class Plain:
                 continue
             tally = tally_rows(target.binning, rows, unit, units, len(unit)).trimmed(target.keep, rng)
             if block % _AUDIT_EVERY == 0:
-                tally = replace(
-                    tally, audit=target.audit(experiments, values, int(rows[:, Y].argmax()), block)
-                )
+                highest = int(rows[:, Y].argmax())
+                tally = replace(tally, audit=target.audit(experiments, values, highest, block))
             tallies.append(tally)
         return tallies

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from building import weighted
 
-from rootpval.config import Axis, Channel, Description, Parameter, Sample, Test
+from rootpval.config import Axis, Channel, Description, Parameter, Sample, Test, Toys
 from rootpval.config.analysis_file import read_description
 from rootpval.errors import InputError
 from rootpval.readers.build import build
@@ -128,7 +128,7 @@ def test_tables_are_laid_over_the_file(tmp_path):
     )
     assert laid.parameters == {"mu": Parameter(value=2, range=(0, 9)), "k": Parameter(value=1)}
     assert laid.test == Test(null={"mu": 0}, observed=3, alternative={"mu": 1})
-    assert (laid.toys.precision, laid.toys.toys, laid.axes) == (None, 10, {"mu": (2, 3)})
+    assert (laid.toys, laid.axes) == (Toys(toys=10), {"mu": (2, 3)})
     assert laid.channels["c"].samples["s"] == Sample(expected="mu", shape="gaussian", mean=1, sigma=3)
 
     def data(source):
