@@ -35,5 +35,5 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def is_cluster_failure(error: Exception) -> bool:
-    """Whether Dask raised this because the scheduler has gone, or a task has killed its workers."""
+    """Whether Dask raised this because the scheduler or a worker has gone."""
     return isinstance(error, CancelledError | OSError) or type(error).__module__.startswith("distributed.")

@@ -8,8 +8,9 @@ import signal
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ _TASKS_PER_WORKER = 2
 _HELD_TASKS_PER_WORKER = 8  # Counting finished ones that wait for an earlier one.
 _JOBS_KEPT = 4
 _RECOUNT_SECONDS = 5.0
+_MOST_SUBMISSIONS = 3  # Of a task that Dask gives up. It may be the one that kills the workers.
 
 _WORKER_ENVIRONMENT = {
     f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMBA", "NUMEXPR")
@@ -257,6 +259,7 @@ class _Tasks:
         self._parcel = parcel
         self._call = call
         self._held: dict[int, list[Outcome]] = {}
+        self._given_up: Counter[bytes] = Counter()
         self.arguments = arguments
         self.running: dict[Future[bytes | None], bytes] = {}
         self.taken = 0
@@ -284,7 +287,7 @@ class _Tasks:
         while self.running:
             # The timeout lets Ctrl-C through on every platform, and new workers get tasks.
             for future in wait(self.running, timeout=1.0, return_when=FIRST_COMPLETED).done:
-                reply = future.result()
+                reply = self._reply(future)
                 arguments = self.running.pop(future)
                 if reply is None:
                     self._submit(arguments, with_job=True)
@@ -297,6 +300,20 @@ class _Tasks:
                 self.delivered += len(outcomes)
                 yield from outcomes
             self.submit_more()
+
+    def _reply(self, future: Future[bytes | None]) -> bytes | None:
+        """None asks for the task again. Dask blames a task when its workers die, even by eviction."""
+        distributed = sys.modules.get("distributed")
+        if distributed is None or not isinstance(error := future.exception(), distributed.KilledWorker):
+            return future.result()
+        arguments = self.running[future]
+        self._given_up[arguments] += 1
+        if self._given_up[arguments] < _MOST_SUBMISSIONS:
+            return None
+        raise BrokenExecutor(
+            f"Dask gave up one task {_MOST_SUBMISSIONS} times, because its workers kept dying. "
+            "They may lack memory; see their logs."
+        ) from error
 
     def _submit(self, arguments: bytes, *, with_job: bool) -> None:
         executor, _ = self._workers.start()
