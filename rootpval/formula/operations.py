@@ -91,12 +91,40 @@ class Bits:
     operator: np.ufunc
 
     def __call__(self, left: Any, right: Any) -> Any:
-        return Logic(self.operator)(_mask(left), _mask(right))
+        if np.any(self.operator(np.less(left, 0), np.less(right, 0))):
+            raise ValueError("& or | gives a negative number, on which TTree::Draw and Python differ")
+        try:
+            return Logic(self.operator)(_mask(left), _mask(right))
+        except TypeError:  # NumPy has no common type for signed and unsigned 64 bits, nor bits of floats.
+            return self.operator(_word(left), _word(right))
+
+
+@dataclass(frozen=True)
+class Shift:
+    """``<<`` or ``>>``, on 64 bits."""
+
+    operator: np.ufunc
+
+    def __call__(self, value: Any, places: Any) -> Any:
+        if np.any(np.less(value, 0)) or np.any(np.less(places, 0)) or np.any(np.greater(places, 63)):
+            raise ValueError("a shift needs a number that is not negative, and 0 to 63 places")
+        return _mask(self.operator(_word(value), _word(places)))
+
+
+def _word(value: Any) -> Any:
+    """Whole numbers as 64 unsigned bits."""
+    if np.any(np.not_equal(np.mod(real(value), 1), 0)):
+        raise ValueError("&, |, << and >> need whole numbers")
+    if is_awkward(value):
+        import awkward as ak
+
+        return ak.values_astype(value, np.uint64)
+    return np.asarray(value).astype(np.uint64)[()]
 
 
 def _mask(value: Any) -> Any:
     """A whole number from the text, in a type that widens a narrow branch and suits an unsigned one."""
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, float | np.uint64) and value % 1 == 0:
         return np.min_scalar_type(int(value)).type(int(value))
     return value
 
@@ -147,7 +175,8 @@ def _sum(lists: Any) -> Any:
     return np.sum(_checked(lists), axis=1)
 
 
-def _alternative(value: Any, fallback: Any) -> Any:
+def alternative(value: Any, fallback: Any) -> Any:
+    """The fallback where an element is missing."""
     if not is_awkward(value):
         return value
     import awkward as ak
@@ -155,13 +184,19 @@ def _alternative(value: Any, fallback: Any) -> Any:
     return ak.where(ak.is_none(value), fallback, value)
 
 
+def _alt(value: Any, fallback: Any) -> Any:
+    if is_awkward(value) and value.ndim > 1:  # TTree::Draw would pad the list.
+        raise ValueError("Alt$ needs one element, as in Alt$(pt[1], 0)")
+    return alternative(value, fallback)
+
+
 def _largest(lists: Any) -> Any:
     """0 for an empty list, as in ROOT."""
-    return _alternative(np.max(_checked(lists), axis=1), 0.0)
+    return alternative(np.max(_checked(lists), axis=1), 0.0)
 
 
 def _smallest(lists: Any) -> Any:
-    return _alternative(np.min(_checked(lists), axis=1), 0.0)
+    return alternative(np.min(_checked(lists), axis=1), 0.0)
 
 
 def _length(lists: Any) -> Any:
@@ -233,7 +268,7 @@ _FUNCTIONS: tuple[tuple[str, Operation, int], ...] = (
     ("len length$", _length, 1),
     ("max$", _largest, 1),
     ("min$", _smallest, 1),
-    ("alt$", _alternative, 2),
+    ("alt$", _alt, 2),
     ("any", _any, 1),
     ("all", _all, 1),
 )

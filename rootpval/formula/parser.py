@@ -8,7 +8,7 @@ import numpy as np
 
 from rootpval._util.sizes import MAX_EXPRESSION_DEPTH, MAX_EXPRESSION_LENGTH
 from rootpval.errors import InputError, suggestion
-from rootpval.formula import operations
+from rootpval.formula import draw, operations
 from rootpval.formula.operations import ARITHMETIC, COMPARISONS, FUNCTIONS, Operation
 
 NAME, CONSTANT = -1, -2
@@ -18,10 +18,10 @@ Step = tuple[int, Any]
 _TOKEN = re.compile(
     r"""\s*(?:
       (?P<number>0[xX][0-9a-fA-F]{1,13}|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-    | (?P<name>[^\W\d]\w*(?:(?:\.|::)\w+)*\$?)
+    | (?P<name>[^\W\d]\w*(?:(?:\.|::|(?<=AuxDyn):)\w+)*\$?)
     | (?P<quoted>`[^`]+`)
     | (?P<text>"[^"]*"|'[^']*')
-    | (?P<symbol>\*\*|&&|\|\||[<>=!]=|\S)
+    | (?P<symbol>\*\*|&&|\|\||<<|>>|[<>=!]=|\S)
     )""",
     re.VERBOSE,
 )
@@ -29,10 +29,12 @@ _NAMESPACE = re.compile(r"^(TMath::|std::|np\.|numpy\.|math\.)")
 _CONSTANTS = dict.fromkeys(("pi", "np.pi", "numpy.pi", "math.pi", "M_PI"), np.pi)
 _CONSTANTS |= dict.fromkeys(("true", "True", "kTRUE"), 1) | dict.fromkeys(("false", "False", "kFALSE"), 0)
 
-_CHOICE, _OR, _AND, _NOT, _BIT_OR, _BIT_AND, _COMPARE, _SUM, _PRODUCT, _SIGN, _POWER, _INDEX = range(1, 13)
+_CHOICE, _OR, _AND, _NOT, _BIT_OR, _BIT_AND, _COMPARE = range(1, 8)
+_SHIFT, _SUM, _PRODUCT, _SIGN, _POWER, _INDEX = range(8, 14)
 _BINDING = {
     **{"?": _CHOICE, "if": _CHOICE, "||": _OR, "or": _OR, "&&": _AND, "and": _AND},
-    **{"|": _BIT_OR, "&": _BIT_AND, **dict.fromkeys(COMPARISONS, _COMPARE), "+": _SUM, "-": _SUM},
+    **{"|": _BIT_OR, "&": _BIT_AND, **dict.fromkeys(COMPARISONS, _COMPARE)},
+    **{"<<": _SHIFT, ">>": _SHIFT, "+": _SUM, "-": _SUM},
     **{"*": _PRODUCT, "/": _PRODUCT, "%": _PRODUCT, "**": _POWER, "^": _POWER, "[": _INDEX},
 }
 
@@ -45,18 +47,22 @@ class _Token(NamedTuple):
 
 @dataclass(frozen=True)
 class _Term:
-    """A parsed part. `bare` marks a comparison, a negation or a power with no parentheses around it."""
+    """A parsed part. `bare` is its last operator, if no parentheses surround it and neighbours must care."""
 
     steps: tuple[Step, ...]
     kind: Literal["number", "condition", "text", "unknown"]
-    bare: Literal["comparison", "negation", "^", "**"] | None = None
+    bare: str | None = None
 
 
-def parse(text: str) -> tuple[Step, ...]:
-    """The steps that compute `text`, operands first."""
+def parse(text: str, *, of_events: bool = False) -> tuple[Step, ...]:
+    """The steps that compute `text`, operands first. An expression of events is held against TTree::Draw."""
     if len(text) > MAX_EXPRESSION_LENGTH:
         raise InputError(f"An expression has {len(text)} characters; the limit is {MAX_EXPRESSION_LENGTH}.")
-    return _Parser(text).whole()
+    return _Parser(text, of_events).whole()
+
+
+def named_constants(text: str) -> set[str]:
+    return {match["name"] for match in _TOKEN.finditer(text.rstrip())} & _CONSTANTS.keys()
 
 
 def _apply(operation: Operation, *operands: _Term) -> tuple[Step, ...]:
@@ -66,8 +72,9 @@ def _apply(operation: Operation, *operands: _Term) -> tuple[Step, ...]:
 class _Parser:
     """Precedence climbing. Forms that C++ and Python would read differently are refused."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, of_events: bool) -> None:
         self.text = text
+        self.of_events = of_events
         self.depth = 0
         found = ((match, str(match.lastgroup)) for match in _TOKEN.finditer(text.rstrip()))
         tokens = [_Token(kind, match[kind], match.start(kind)) for match, kind in found]
@@ -86,6 +93,13 @@ class _Parser:
         found = "the end" if token.kind == "end" else f"{token.text[:40]!r} at character {token.position + 1}"
         hint = " Equality is written ==." if token.text == "=" else ""
         return self.error(f"found {found}, where {needed} is needed.{hint}")
+
+    def refuse_in_events(self, form: str) -> None:
+        if self.of_events:
+            raise self.error(f"TTree::Draw and Python group {form} differently. Add parentheses.")
+
+    def spelt(self, spelling: str, operation: Operation) -> Operation:
+        return draw.marked(spelling, operation) if self.of_events else operation
 
     def accept(self, text: str) -> bool:
         if found := self.next.text == text:
@@ -145,7 +159,10 @@ class _Parser:
         if self.accept("+"):
             return self.number(self.term(_SIGN))
         if self.accept("!"):
-            return replace(self.logic(np.logical_not, self.term(_SIGN)), bare="negation")
+            operand = self.term(_SIGN)
+            if operand.bare in ("^", "**"):
+                self.refuse_in_events(f"!a{operand.bare}b")
+            return replace(self.logic(np.logical_not, operand), bare="negation")
         if self.accept("~"):
             return _Term(_apply(operations.invert, self.not_text(self.term(_SIGN))), "condition", "negation")
         if self.accept("not"):
@@ -189,7 +206,7 @@ class _Parser:
             arguments.append(self.arithmetic(operation, arguments.pop(), arguments.pop()))
         if len(arguments) != count:
             raise self.error(f"{name} takes {count} argument(s), but has {len(arguments)}.")
-        return self.arithmetic(operation, *arguments)
+        return self.arithmetic(self.spelt(name, operation), *arguments)
 
     def infix(self, left: _Term, symbol: str) -> _Term:
         binding = _BINDING[symbol]
@@ -206,9 +223,18 @@ class _Parser:
         if binding == _POWER:
             if "^" in (symbol, right.bare) and right.bare in ("^", "**"):
                 raise self.error("ROOT and Python group a^b^c differently. Add parentheses.")
-            return replace(self.arithmetic(np.power, left, right), bare="^" if symbol == "^" else "**")
+            if right.bare == "**":
+                self.refuse_in_events("a**b**c")
+            return replace(self.arithmetic(np.power, left, right), bare=symbol)
         if symbol in ARITHMETIC:
-            return self.arithmetic(ARITHMETIC[symbol], left, right)
+            if left.bare == "%" and binding == _PRODUCT:
+                self.refuse_in_events(f"a % b {symbol} c")
+            return replace(self.arithmetic(self.spelt(symbol, ARITHMETIC[symbol]), left, right), bare=symbol)
+        if binding == _SHIFT:
+            if left.bare or right.bare:
+                raise self.error(f"{symbol} beside another operator is ambiguous. Add parentheses.")
+            shift = operations.Shift(np.left_shift if symbol == "<<" else np.right_shift)
+            return _Term(_apply(shift, self.not_text(left), self.not_text(right)), "unknown", "shift")
         if binding in (_AND, _OR) or left.kind == right.kind == "condition":
             return self.logic(operations.AND if binding in (_AND, _BIT_AND) else operations.OR, left, right)
         if "comparison" in (left.bare, right.bare):
@@ -224,7 +250,17 @@ class _Parser:
             raise self.unexpected("a whole number as the index")
         element = operations.Element(sign * int(self.waiting.pop().text))
         self.expect("]")
-        return _Term(_apply(element, self.not_text(lists)), "unknown")
+        steps = _apply(element, self.not_text(lists))
+        (kind, name), *picks = steps
+        only_picks = kind == NAME and all(isinstance(pick, operations.Element) for _, pick in picks)
+        if only_picks and self.accept("."):
+            if self.next.kind != "name":
+                raise self.unexpected("the name of a member")
+            # The member of an element is that element of the members: p4[0].fE is p4.fE[0].
+            steps = ((NAME, f"{name}.{self.waiting.pop().text}"), *picks)
+            if self.next.text == "(":
+                raise self.error("methods of objects are not available. Name a member, as in p4[0].fE.")
+        return _Term(steps, "unknown")
 
     def comparison(self, left: _Term, symbol: str) -> _Term:
         if left.bare == "negation":
@@ -235,6 +271,10 @@ class _Parser:
             operands.append(self.term(_COMPARE))
         if len(symbols) > 1 and {link[0] for link in symbols} not in ({"<"}, {">"}, {"="}):
             raise self.error(f"the chain of {' and '.join(symbols[:4])} is ambiguous. Add parentheses.")
+        if len(symbols) > 1 and symbol == "==":
+            self.refuse_in_events("a == b == c")
+        if symbol[0] in "<>" and any(operand.bare == "shift" for operand in operands):
+            raise self.error(f"a shift beside {symbol} is ambiguous. Add parentheses.")
         kinds = {operand.kind for operand in operands}
         if "text" in kinds and (symbol not in ("==", "!=") or kinds - {"text", "unknown"}):
             raise self.error("text in quotes can only be compared with a name, with == or !=.")

@@ -86,6 +86,11 @@ def test_functions_equal_those_of_math(name):
         (["!(pt > 25)", "not pt > 25"], [1, 0, 0, 0]),
         (["tight == kTRUE", "tight == true", "tight == True", "!!tight"], [1, 1, 0, 1]),
         (["(bits & 4) != 0", "(bits & 0x4) == 4", "(bits & 260) > 0", "bits & 4 && 1"], [0, 1, 1, 1]),
+        (
+            ["(bits & (1 << 2)) != 0", "(bits >> 2) & 1", "bits >> 2 & 1", "(bits & (8 >> 1)) > 0"],
+            [0, 1, 1, 1],
+        ),
+        (["1 << len(jets)", "2 ** len(jets)", "(1 << len(jets)) & (bits * 0 + 15)"], [1, 2, 4, 8]),
         (['kind == "GT"', "'GT' == kind", "not kind != 'GT'"], [1, 0, 1, 0]),
         (["Sum$(jets > 24)", "sum(jets > 24)"], [0, 1, 1, 1]),
         (["Length$(jets)", "len(jets)"], [0, 1, 2, 3]),
@@ -129,7 +134,19 @@ def test_narrow_types_are_computed_in_double_precision(array):
 def test_names():
     text = "InfoAuxDyn.weights[0] * `a-b [GeV]` + sqrt(lambda) + μ + pi"
     assert Expression(text).names == {"InfoAuxDyn.weights", "a-b [GeV]", "lambda", "μ"}
+    assert Expression("p4[0].fP.fX + MuonsAuxDyn:pt[1]").names == {"p4.fP.fX", "MuonsAuxDyn:pt"}
     assert Expression.parameter("a + b").evaluate({"a + b": 3.0}) == 3
+
+
+def test_all_64_bits_are_exact():
+    words = {"word": np.array([2**63 + 1, 2], dtype=np.uint64), "n": np.array([63, 0], dtype=np.int32)}
+    for text in ("word & 1", "word & (1 << 63)", "word & (1 << n)", "word >> 63"):
+        assert (Expression(text).evaluate(words) != 0).tolist() == [True, False], text
+
+
+def test_formulas_of_models_keep_the_meaning_that_they_have_in_python():
+    expected = {"7 % 4 * a": 6, "a == 2 == a": 1, "5.5 % a": 1.5, "sign(zero)": 0, "a / zero": math.inf}
+    assert {text: Expression(text).evaluate(VALUES) for text in expected} == expected
 
 
 def test_equality_follows_the_meaning_and_survives_pickling():
@@ -164,6 +181,14 @@ def test_equality_follows_the_meaning_and_survives_pickling():
         ("pt[0]", "needs a list of values per event"),
         ("~bits", "write ! or not"),
         ("eta % 2", "differs between C++ and Python"),
+        ("1 << 2 + 1", "beside another operator"),
+        ("bits >> 1 > 2", "a shift beside >"),
+        ("1 << 64", "0 to 63 places"),
+        ("eta & 1", "need whole numbers"),
+        ("bits | -1", "gives a negative number"),
+        ("Alt$(jets, 1)", "needs one element"),
+        ("p4[0].Pt()", "methods of objects are not available"),
+        ("p4[0].", "the name of a member"),
         ("kind + 1", "cannot be computed"),
         ("pt == 'GT'", "cannot be computed"),
         ("kind == 1", "cannot be computed"),
