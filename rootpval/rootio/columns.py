@@ -1,6 +1,5 @@
 """From the result of an expression to one number or flag per event."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import awkward as ak
@@ -8,7 +7,6 @@ import numpy as np
 
 from rootpval._util.arrays import Flags
 from rootpval.errors import InputError
-from rootpval.formula.expression import Expression
 
 
 def per_event(result: Any, size: int, what: str) -> tuple[Any, Flags | None]:
@@ -29,13 +27,13 @@ def per_event(result: Any, size: int, what: str) -> tuple[Any, Flags | None]:
     return np.broadcast_to(result, size), present
 
 
-def passing(cut: Expression, columns: Mapping[str, Any], size: int) -> Flags:
-    """Which entries pass a cut. Those for which a missing element leaves it undecided do not."""
-    result, _ = per_event(cut.evaluate(columns), size, f"The cut {cut.text!r}")
+def passing(result: Any, size: int, text: str) -> Flags:
+    """Which entries pass the cut `text`. Those for which a missing element leaves it undecided do not."""
+    result, _ = per_event(result, size, f"The cut {text!r}")
     # TTree::Draw takes such a cut as a weight, which must not be dropped in silence.
     if result.dtype.kind == "f" and len(odd := result[(result != 0) & (result != 1)]):
         raise InputError(
-            f"The cut {cut.text!r} gives {odd[0]:.6g}, where true or false is needed. Factors go in 'weight'."
+            f"The cut {text!r} gives {odd[0]:.6g}, where true or false is needed. Factors go in 'weight'."
         )
     flags: Flags = result.astype(bool, copy=False)
     return flags

@@ -5,17 +5,19 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from rootpval.errors import InputError, suggestion
+from rootpval.rootio.buffers import without_buffer
 
 Kind = Literal["histogram", "tree"]
 _CLASSES: dict[Kind, str] = {"histogram": "TH1[CSILFD]", "tree": "TTree|TNtupleD?|ROOT::RNTuple"}
 _NEEDED: dict[Kind, str] = {"histogram": "a TH1", "tree": "a TTree or RNTuple"}
+_CONTAINERS = ("TFolder", "TList", "THashList", "TObjArray")
 _FINGERPRINT_BYTES = 1 << 20
 
 
@@ -79,10 +81,18 @@ def _local_files(pattern: str, folder: Path) -> list[Location]:
 
 
 class RootFile:
-    """An open ROOT file. Of a key with several cycles, the newest is meant."""
+    """An open ROOT file. Of a key with several cycles, the newest is meant.
 
-    def __init__(self, directory: Any) -> None:
+    Attributes
+    ----------
+    cut_short
+        The keys of the trees whose friends or index could not be read.
+    """
+
+    def __init__(self, directory: Any, location: Location) -> None:
         self._directory = directory
+        self.location = location
+        self.cut_short: set[str] = set()
 
     @cached_property
     def _cycles(self) -> dict[str, str]:
@@ -90,33 +100,77 @@ class RootFile:
             return dict(self._directory.classnames())
 
     @cached_property
+    def _keys(self) -> dict[str, str]:
+        """For each path, the key of its newest cycle."""
+        cycles: dict[str, list[int]] = {}
+        for key in self._cycles:
+            path, _, cycle = key.rpartition(";")
+            cycles.setdefault(path, []).append(int(cycle))
+        return {path: f"{path};{max(numbers)}" for path, numbers in cycles.items()}
+
+    @cached_property
+    def _contained(self) -> dict[str, Any]:
+        """The histograms in folders and lists, which have no keys of their own."""
+        found: dict[str, Any] = {}
+        for path, key in self._keys.items():
+            if self._cycles[key] in _CONTAINERS:
+                # It may hold classes that only ROOT can read, which must not hide the rest of the file.
+                with suppress(InputError), decoding(repr(path)):
+                    for name, histogram in _histograms_in(self._directory[key], path):
+                        found.setdefault(name, histogram)
+        return found
+
+    @cached_property
     def classes(self) -> dict[str, str]:
         """The class of every object, by its full path."""
-        cycles: dict[str, dict[int, str]] = {}
-        for key, classname in self._cycles.items():
-            path, _, cycle = key.rpartition(";")
-            cycles.setdefault(path, {})[int(cycle)] = classname
-        return {path: classnames[max(classnames)] for path, classnames in cycles.items()}
+        contained = {path: str(histogram.classname) for path, histogram in self._contained.items()}
+        return {path: self._cycles[key] for path, key in self._keys.items()} | contained
 
     def names(self, kind: Kind) -> list[str]:
         return [path for path, classname in self.classes.items() if kind_of(classname) == kind]
 
+    def key(self, name: str) -> str:
+        """One spelling for all the names of an object."""
+        return self._keys.get(name.strip("/"), name.strip("/"))
+
     def get(self, name: str, kind: Kind) -> Any:
         """The histogram or tree at this path, which may end in a cycle such as ``;1``."""
-        path = name.strip("/")
-        classname = self.classes.get(path) or self._cycles.get(path)
+        key = self.key(name)
+        classname = self._cycles.get(key) or self.classes.get(key)
         if classname is None:
             raise InputError(f"There is no {kind} {name!r}. {self._alternatives(name, kind)}")
         if kind_of(classname) != kind:
             raise InputError(f"{name!r} is a {classname}, where {_NEEDED[kind]} is needed.")
         with decoding(repr(name)):
-            return self._directory[path]
+            if kind == "tree":
+                return self._tree(key)
+            histogram = self._directory[key] if key in self._cycles else self._contained[key]
+            with suppress(InputError):  # It is refused when it is used, and can be listed until then.
+                histogram = without_buffer(histogram)
+            return histogram
+
+    def _tree(self, key: str) -> Any:
+        """uproot skips the end of a TTree's header, which is slow to read. Friends and indices are there."""
+        file, entry = self._directory.file, self._directory.key(key)
+        header, cursor = entry.get_uncompressed_chunk_cursor()
+        if re.search(b"TFriendElement|TTreeIndex", header.raw_data.tobytes()):
+            file.options["minimal_ttree_metadata"] = False
+            try:
+                # Not with get(), whose second attempt would spoil the file's classes for the plain reading.
+                context = {"breadcrumbs": (), "TKey": entry}
+                return file.class_named(entry.fClassName).read(header, cursor, context, file, file, entry)
+            except Exception:  # The end also has the user's own objects, which may be of any class.
+                self.cut_short.add(key)
+            finally:
+                file.options["minimal_ttree_metadata"] = True
+        return self._directory[key]
 
     def _alternatives(self, name: str, kind: Kind) -> str:
         if names := self.names(kind):
             return suggestion(name, names)
         return f"The file holds only: {', '.join(sorted(set(self.classes.values()))) or 'nothing'}."
 
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of the first and last megabyte, which hold the file's UUID, its size and its index."""
         file = self._directory.file
@@ -129,6 +183,15 @@ class RootFile:
         return digest.hexdigest()
 
 
+def _histograms_in(container: Any, path: str) -> Iterator[tuple[str, Any]]:
+    for item in container.member("fFolders") if container.classname == "TFolder" else container:
+        classname = getattr(item, "classname", "")  # An array may have empty slots.
+        if classname in _CONTAINERS:
+            yield from _histograms_in(item, f"{path}/{item.member('fName')}")
+        elif kind_of(classname) == "histogram":
+            yield f"{path}/{item.member('fName')}", item
+
+
 @contextmanager
 def open_root(location: Location) -> Iterator[RootFile]:
     """Open a file, with no cache of arrays, so that memory does not grow as it is read."""
@@ -138,7 +201,7 @@ def open_root(location: Location) -> Iterator[RootFile]:
         with decoding(f"the remote file {location.name!r}"):
             directory = uproot.open(location.name, array_cache=None)
         with directory:
-            yield RootFile(directory)
+            yield RootFile(directory, location)
         return
     with decoding(f"the file {location.name!r}"):
         stream = location.path.open("rb")
@@ -149,4 +212,4 @@ def open_root(location: Location) -> Iterator[RootFile]:
                 raise InputError(f"{location.name!r} is truncated: it has {size} of {file.fEND} bytes.")
             directory = file.root_directory
         with directory:
-            yield RootFile(directory)
+            yield RootFile(directory, location)

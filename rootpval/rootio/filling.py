@@ -38,10 +38,10 @@ class _BinFinder:
 
 
 class Filler:
-    """Collects the events of one source for one request."""
+    """Collects the events of one source for one request. `tree_weight` multiplies every weight."""
 
-    def __init__(self, request: Request, source: Source) -> None:
-        self._factor = request.factor(source)
+    def __init__(self, request: Request, source: Source, tree_weight: float = 1.0) -> None:
+        self._factor = request.factor(source) * tree_weight
         edges = request.window if request.edges is None else request.edges
         self.edges = None if edges is None else np.array(edges, dtype=np.float64)
         if self.edges is not None and request.keep_events:

@@ -1,5 +1,6 @@
 """Sources that bring their own bins: checking, narrowing and merging them."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from rootpval._util.sizes import MAX_BINS
 from rootpval.errors import InputError
 from rootpval.rootio.sources import Source
 from rootpval.rootio.spectra import Request, Spectrum, describe_bins, in_gev, locate_edges
+
+_ZOOMED = 1 << 11  # TAxis::kAxisRange
 
 
 def binned_spectrum(
@@ -35,6 +38,27 @@ def binned_spectrum(
     merged_edges = request.edges if own is None or request.edges is not None else own[bounds]
     merged_squares = None if squares is None else _merge(squares, bounds) * factor**2
     return Spectrum(merged_edges, _merge(contents, bounds) * factor, merged_squares)
+
+
+def bin_labels(th1: Any) -> dict[str, int]:
+    """The number of the bin of each label that names one bin."""
+    labels = th1.member("fXaxis").member("fLabels", none_if_missing=True) or ()
+    counted = Counter(map(str, labels))
+    return {str(label): int(label.member("@fUniqueID")) for label in labels if counted[str(label)] == 1}
+
+
+def check_zoom(th1: Any, request: Request) -> None:
+    """SetRange is mostly left over from a figure, yet Integral obeys it. So the analysis must say."""
+    axis = th1.member("fXaxis")
+    if request.edges is not None or request.window is not None or not axis.member("@fBits") & _ZOOMED:
+        return
+    contents, edges = th1.values(), th1.axis().edges()
+    first, last = np.clip([axis.member("fFirst") - 1, axis.member("fLast")], 0, len(contents))
+    if contents[:first].any() or contents[last:].any():
+        raise InputError(
+            f"The histogram was saved zoomed to {edges[first]:.7g} to {edges[last]:.7g}, where Integral "
+            f"counts, but its bins go from {edges[0]:.7g} to {edges[-1]:.7g}. Give the channel a `range`."
+        )
 
 
 def _checked_edges(edges: Any, bins: int) -> Floats:

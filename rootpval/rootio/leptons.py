@@ -10,24 +10,37 @@ import numpy as np
 
 from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval.errors import InputError, suggestion
+from rootpval.formula.events import EventExpression
 from rootpval.rootio.columns import passing
 from rootpval.rootio.sources import Source
-from rootpval.rootio.spectra import in_gev
 from rootpval.rootio.trees import Chunk
+from rootpval.rootio.units import STORED, passing_in_mev
 
-_SEPARATORS = ("_", ".", "AuxDyn.", "")
+_SEPARATORS = ("_", ".", ":", "AuxDyn.", "AuxDyn:", "")
 _SPELLINGS = {
     **{name: name for name in ("pt", "eta", "phi", "px", "py", "pz", "mass", "energy", "charge")},
     **{"m": "mass", "e": "energy", "q": "charge"},
 }
 _UNITLESS = ("eta", "phi", "charge")
 _MASSES = {"(?i)muon|^mu": 0.1056583755, "(?i)electron|^el": 0.000510998950, "(?i)tau": 1.77686}  # GeV
+_VECTOR_ENDINGS = tuple(
+    join + word for word in ("p4", "P4", "tlv", "TLV", "lv", "LV") for join in ("_", ".", "")
+)
+_T_LORENTZ_VECTOR = {"px": "fP.fX", "py": "fP.fY", "pz": "fP.fZ", "energy": "fE"}
+_MATH_LORENTZ_VECTOR = {
+    **{"px": "fX", "py": "fY", "pz": "fZ", "pt": "fPt", "eta": "fEta", "phi": "fPhi"},
+    **{"mass": "fM", "energy": "fE", "t": "fT"},
+}
 
 
-def _coordinates(prefix: str, branches: Collection[str]) -> dict[str, str] | None:
-    """The branch for each coordinate and for the charge, if these are all there."""
+def _members(prefix: str, branches: Collection[str]) -> dict[str, str]:
+    """The branch for each coordinate, and for the charge, that follows this prefix."""
     members = {name[len(prefix) :].lower(): name for name in branches if name.startswith(prefix)}
-    found = {meaning: members[member] for member, meaning in _SPELLINGS.items() if member in members}
+    return {meaning: members[member] for member, meaning in _SPELLINGS.items() if member in members}
+
+
+def _complete(found: dict[str, str]) -> dict[str, str] | None:
+    """One set of coordinates and the charge, if these are all there."""
     for momentum in (("pt", "eta", "phi"), ("px", "py", "pz")):
         if found.keys() >= {*momentum, "charge"}:
             fourth = [name for name in ("mass", "energy") if name in found][:1]
@@ -35,10 +48,31 @@ def _coordinates(prefix: str, branches: Collection[str]) -> dict[str, str] | Non
     return None
 
 
+def _collection(name: str, branches: Collection[str]) -> tuple[str, dict[str, str]] | None:
+    """The prefix of a collection's members, and the branches of its coordinates and charge."""
+    for prefix in (name + separator for separator in _SEPARATORS):
+        if coordinates := _complete(_members(prefix, branches)):
+            return prefix, coordinates
+    vectors = next((name + end for end in (*_VECTOR_ENDINGS, "", "s") if name + end in branches), None)
+    if vectors is None:
+        return None
+    split = {key: f"{vectors}.fCoordinates.{member}" for key, member in _MATH_LORENTZ_VECTOR.items()}
+    momenta = {"energy" if key == "t" else key: branch for key, branch in split.items() if branch in branches}
+    momenta = momenta or {key: f"{vectors}.{member}" for key, member in _T_LORENTZ_VECTOR.items()}
+    # Four-vectors have no charge. It is beside them: Muon_charge for Muon_p4 or Muons, or a plain charge.
+    stem = next((name.removesuffix(end) for end in _VECTOR_ENDINGS if name.endswith(end)), name)
+    for start in (name, stem, stem.removesuffix("s"), ""):
+        for prefix in (start + separator for separator in _SEPARATORS):
+            charge = _members(prefix, branches).get("charge")
+            if charge and (coordinates := _complete(momenta | {"charge": charge})):
+                return prefix, coordinates
+    return None
+
+
 def lepton_collections(branches: Collection[str]) -> list[str]:
     """The names of the collections that have momenta and charges."""
-    matches = (re.fullmatch(r"(.+?)([_.]?)(?:charge|q)", name, re.IGNORECASE) for name in branches)
-    return sorted({match[1] for match in matches if match and _coordinates(match[1] + match[2], branches)})
+    matches = (re.fullmatch(r"(.+?)[_.:]?(?:charge|q)", name, re.IGNORECASE) for name in branches)
+    return sorted({match[1] for match in matches if match and _collection(match[1], branches)})
 
 
 @dataclass(frozen=True)
@@ -66,14 +100,12 @@ class Dileptons:
     @classmethod
     def find(cls, source: Source, branches: Collection[str]) -> "Dileptons":
         name = str(source.leptons)
-        for prefix in (name + separator for separator in _SEPARATORS):
-            if coordinates := _coordinates(prefix, branches):
-                break
-        else:
+        if (found := _collection(name, branches)) is None:
             raise InputError(
-                f"There is no collection {name!r} with a charge and either pt, eta, phi or px, py, pz. "
-                + suggestion(name, lepton_collections(branches))
+                f"There is no collection {name!r} with a charge and either pt, eta, phi, or px, py, pz, "
+                f"or four-vectors. {suggestion(name, lepton_collections(branches))}"
             )
+        prefix, coordinates = found
         known_mass = None
         if not coordinates.keys() & {"mass", "energy"}:
             known_mass = next((mass for pattern, mass in _MASSES.items() if re.search(pattern, name)), None)
@@ -89,6 +121,8 @@ class Dileptons:
                 derived[member] = meaning
             elif member in known:
                 members[member] = known[member]
+            elif meaning := _SPELLINGS.get(member.removesuffix(STORED).removeprefix(prefix).lower()):
+                derived[member] = meaning
             else:
                 raise InputError(f"The leptons {name!r} have no {member!r}. {suggestion(member, own)}")
         return cls(source, coordinates, members, known_mass, derived)
@@ -98,17 +132,20 @@ class Dileptons:
         return {*self.coordinates.values(), *self.members.values()}
 
     def masses(self, chunk: Chunk) -> tuple[Floats, Flags]:
-        """Per event: the mass in GeV of the leading lepton and the leading opposite one, if it has both."""
+        """Per event: the mass of the leading lepton and the leading opposite one, in the file's unit."""
         import vector
 
         charges = chunk.columns[self.coordinates["charge"]]
         if charges.ndim != 2:
             raise InputError(f"{self.source.leptons!r} needs a list of leptons per event.")
         counts = ak.to_numpy(ak.num(charges))
-        flat = {name: self._numbers(name, chunk, counts) for name in self.coordinates}
+        flat = {
+            name: np.asarray(_per_lepton(branch, chunk, counts), dtype=np.float64)
+            for name, branch in self.coordinates.items()
+        }
         charge = flat.pop("charge")
         if self.known_mass is not None:
-            flat["mass"] = np.full(len(charge), self.known_mass)
+            flat["mass"] = np.full(len(charge), self.known_mass * (1000 if self.source.unit == "MeV" else 1))
         elif "mass" in flat:
             # NanoAOD has slightly negative masses, which vector would take as spacelike.
             flat["mass"] = np.abs(flat["mass"])
@@ -123,7 +160,7 @@ class Dileptons:
             if (cut := self.source.lepton_cut) is not None:
                 values = {name: _per_lepton(branch, chunk, counts) for name, branch in self.members.items()}
                 values |= {name: coordinate(meaning) for name, meaning in self.derived.items()}
-                chosen &= passing(cut, values, len(charge))
+                chosen &= self._passing(cut, values, len(charge), chunk)
             paired, *pair = _leading_pairs(coordinate("pt"), charge, np.flatnonzero(chosen), counts)
             masses = np.zeros(chunk.size)
             if paired.any():
@@ -131,9 +168,14 @@ class Dileptons:
                 masses[paired] = (two[0] + two[1]).mass
         return masses, paired
 
-    def _numbers(self, coordinate: str, chunk: Chunk, counts: Any) -> Any:
-        values = np.asarray(_per_lepton(self.coordinates[coordinate], chunk, counts), dtype=np.float64)
-        return values if coordinate in _UNITLESS else in_gev(values, self.source)
+    def _passing(self, cut: EventExpression, values: dict[str, Any], size: int, chunk: Chunk) -> Flags:
+        if self.source.unit != "MeV":
+            return passing(chunk.evaluate(cut, values), size, cut.text)
+        with_unit = {name for name, meaning in self.derived.items() if meaning not in _UNITLESS}
+        stored = {name for name in with_unit if name.endswith(STORED)}
+        return passing_in_mev(
+            cut, values, size, chunk.evaluate, momenta=with_unit - stored, members={*self.members, *stored}
+        )
 
 
 def _per_lepton(branch: str, chunk: Chunk, counts: Any) -> Any:

@@ -1,7 +1,9 @@
 """Selecting the events of a tree, in one pass for all who need it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +33,7 @@ class Selection:
     def __init__(self, source: Source, tree: Tree) -> None:
         self._source = source
         self._pairs = None if source.leptons is None else Dileptons.find(source, tree.names)
-        self.branches = {name for part in (source.variable, source.cut) if part for name in part.names}
+        self.branches = tree.needs(source.variable) | tree.needs(source.cut)
         self.branches |= self._pairs.branches if self._pairs else set()
         tree.require(self.branches)
 
@@ -44,18 +46,18 @@ class Selection:
             column, chosen = self._pairs.masses(chunk)
         elif variable is not None:
             what = f"The variable {variable.text!r}"
-            column, chosen = per_event(variable.evaluate(chunk.columns), chunk.size, what)
+            column, chosen = per_event(chunk.evaluate(variable, chunk.columns), chunk.size, what)
         else:
             what, column, chosen = "", np.zeros(chunk.size), None
         if cut is not None:
-            passed = passing(cut, chunk.columns, chunk.size)
+            passed = passing(chunk.evaluate(cut, chunk.columns), chunk.size, cut.text)
             chosen = passed if chosen is None else passed & chosen
         rows = np.arange(chunk.size) if chosen is None else np.flatnonzero(chosen)
         values = (column if chosen is None else column.take(rows)).astype(np.float64, copy=False)
         if (undefined := np.isnan(values)).any():
             entry = chunk.start + rows[undefined][0]
             raise InputError(f"{what} is NaN in entry {entry}. Remove such events with a cut.")
-        return rows, values if self._pairs else in_gev(values, self._source)
+        return rows, in_gev(values, self._source)
 
 
 def fill_from_tree(tree: Tree, tasks: Sequence[FillTask]) -> None:
@@ -68,7 +70,7 @@ def fill_from_tree(tree: Tree, tasks: Sequence[FillTask]) -> None:
         with located(task.place):
             if key not in groups:
                 groups[key] = Selection(source, tree), []
-            for_weight = source.weight.names if source.weight else frozenset()
+            for_weight = tree.needs(source.weight)
             tree.require(for_weight)
         groups[key][1].append(task)
         branches |= groups[key][0].branches | for_weight
@@ -82,19 +84,37 @@ def fill_from_tree(tree: Tree, tasks: Sequence[FillTask]) -> None:
         for selection, members in groups.values():
             with located(members[0].place):
                 rows, values = selection(chunk)
+            select = cache(selection.__call__)
             for task in members:
                 with located(task.place):
-                    _fill(task, chunk, rows, values)
+                    events = _in_window(task, chunk, rows, values)
+                    _compare_with_draw(task, select, chunk, events)
+                task.filler.fill(events.values, events.weights)
 
 
-def _fill(task: FillTask, chunk: Chunk, rows: Integers, values: Floats) -> None:
+class _Events(NamedTuple):
+    """What is filled from some rows of a chunk. No weights means ones."""
+
+    rows: Integers
+    values: Floats
+    weights: Floats | None
+
+    def by_row(self, size: int) -> Floats:
+        """The value and the weight of every row, with shape (2, size). NaN where it is not filled."""
+        table = np.full((2, size), np.nan)
+        table[0, self.rows] = self.values
+        table[1, self.rows] = 1.0 if self.weights is None else self.weights
+        return table
+
+
+def _in_window(task: FillTask, chunk: Chunk, rows: Integers, values: Floats) -> _Events:
     inside = np.flatnonzero(task.filler.inside(values))
     if len(inside) < len(values):
         rows, values = rows.take(inside), values.take(inside)
     weights = None
     if (weight := task.source.weight) is not None:
         what = f"The weight {weight.text!r}"
-        column, present = per_event(weight.evaluate(chunk.columns), chunk.size, what)
+        column, present = per_event(chunk.evaluate(weight, chunk.columns), chunk.size, what)
         if present is not None and not present[rows].all():
             entry = chunk.start + rows[~present[rows]][0]
             raise InputError(f"{what} needs an element that entry {entry} does not have.")
@@ -102,4 +122,29 @@ def _fill(task: FillTask, chunk: Chunk, rows: Integers, values: Floats) -> None:
         if not (finite := np.isfinite(weights)).all():
             entry = chunk.start + rows[~finite][0]
             raise InputError(f"{what} is {weights[~finite][0]} in entry {entry}; it must be finite.")
-    task.filler.fill(values, weights)
+    return _Events(rows, values, weights)
+
+
+def _compare_with_draw(
+    task: FillTask, select: Callable[[Chunk], tuple[Integers, Floats]], chunk: Chunk, events: _Events
+) -> None:
+    """Refuse if an event's fate depends on whether x / 0 and the like are computed as TTree::Draw does."""
+    source, departures = task.source, chunk.evaluate.departures
+    used = (source.cut, source.lepton_cut, source.variable, source.weight, *chunk.aliases.values())
+    suspects = [part.text for part in used if part is not None and part.text in departures]
+    if not suspects:
+        return
+    places = " or ".join(f"{', '.join(sorted(departures[text]))} in {text!r}" for text in suspects)
+    with located(f"TTree::Draw has its own rules for {places}, and by those"):
+        others = _in_window(task, chunk.as_draw, *select(chunk.as_draw))
+    pairs: Iterable[tuple[Any, Any]] = zip(events, others, strict=True)
+    if all(np.array_equal(*pair) for pair in pairs):
+        return
+    # Its exp gives 0 a little sooner, which is no difference to speak of.
+    ours, theirs = events.by_row(chunk.size), others.by_row(chunk.size)
+    same = np.isclose(ours, theirs, rtol=0, atol=1e-300, equal_nan=True).all(axis=0)
+    if not same.all():
+        raise InputError(
+            f"TTree::Draw and Python differ on entry {chunk.start + same.argmin()}, through {places}. "
+            "Say what such entries should give, as in 'b != 0 && a / b > 1' or 'x > 0 ? log(x) : 0'."
+        )

@@ -20,8 +20,10 @@ from pydantic import (
 from rootpval._util.arrays import Floats
 from rootpval._util.sizes import MAX_BINS
 from rootpval.errors import InputError, suggestion
+from rootpval.formula.events import EventExpression
 from rootpval.formula.expression import Expression
 from rootpval.formula.operations import is_awkward
+from rootpval.rootio.buffers import without_buffer
 
 
 class Column:
@@ -68,15 +70,15 @@ def _column(values: Any) -> Column:
     return values if isinstance(values, Column) else Column(values)
 
 
-def _expression(text: Any) -> Expression:
+def _expression(text: Any) -> EventExpression:
     if isinstance(text, Expression):
-        return text
+        text = text.text
     if not isinstance(text, str | int | float):
         raise InputError(f"Found a {type(text).__name__}, where an expression in a string is needed.")
-    return Expression(text)
+    return EventExpression(text)
 
 
-_Formula = Annotated[Expression, PlainValidator(_expression), PlainSerializer(lambda e: e.text, str)]
+_Formula = Annotated[EventExpression, PlainValidator(_expression), PlainSerializer(lambda e: e.text, str)]
 _Events = Annotated[Column, PlainValidator(_column), PlainSerializer(lambda c: c.digest, str)]
 _PerBin = Annotated[tuple[float, ...], BeforeValidator(_per_bin)]
 
@@ -101,21 +103,29 @@ def histogram_keys(histogram: Any) -> dict[str, Any]:
         raise InputError(f"The histogram has {len(histogram.axes)} dimensions, where one is needed.")
     if histogram.kind != "COUNT":
         raise InputError("The histogram is a profile, where counts are needed.")
-    axis = histogram.axes[0]
-    if len(axis) > MAX_BINS:
-        raise InputError(f"The histogram has {len(axis)} bins; the limit is {MAX_BINS}.")
-    bins = [axis[i] for i in range(len(axis))]
-    if not axis.traits.discrete:
-        edges = [low for low, _ in bins] + [bins[-1][1]]
-    elif getattr(axis.traits, "ordered", False):  # An axis of integers, as opposed to one of labels.
-        edges = [*bins, bins[-1] + 1]
-    else:
-        edges = None
-    counts, variances = histogram.values(), _sumw2(histogram)
+    if (bins := len(histogram.axes[0])) > MAX_BINS:
+        raise InputError(f"The histogram has {bins} bins; the limit is {MAX_BINS}.")
+    histogram = without_buffer(histogram)
+    counts, edges, variances = histogram.values(), _edges(histogram), _sumw2(histogram)
     if variances is not None:
         # Combine's own example file has NaN here. Such a bin is taken as unweighted.
         variances = np.where(np.isnan(variances), np.abs(counts), variances)
     return {"counts": counts, "edges": edges, "variances": variances}
+
+
+def _edges(histogram: Any) -> Any:
+    axis = histogram.axes[0]
+    # A TH1 keeps its numeric axis when its bins get labels.
+    if hasattr(histogram, "member"):
+        return axis.edges()
+    if hasattr(histogram, "GetBinLowEdge"):
+        return [histogram.GetBinLowEdge(number) for number in range(1, histogram.GetNbinsX() + 2)]
+    bins = [axis[i] for i in range(len(axis))]
+    if not axis.traits.discrete:
+        return [low for low, _ in bins] + [bins[-1][1]]
+    if getattr(axis.traits, "ordered", False):  # An axis of integers, as opposed to one of labels.
+        return [*bins, bins[-1] + 1]
+    return None
 
 
 def _sumw2(histogram: Any) -> Any:

@@ -24,7 +24,8 @@ class Request:
     window
         Only ``low <= x < high`` is kept.
     edges
-        The final bins. They take the place of `window` and `rebin`.
+        The final bins. They take the place of `window` and `rebin`. Requests that share this array are of
+        one channel, and the labels of their bins must agree.
     keep_events
         Return the events too, and one bin. Histograms have none, and return their bins as ever.
     luminosity

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -78,6 +79,13 @@ def test_histograms_keep_negative_bins_sumw2_and_variable_edges(folder):
 def test_overflow_is_left_out_and_no_sumw2_gives_no_variances(folder):
     found = read(folder, histogram("flow"))
     assert (found.counts.tolist(), found.variances) == ([1, 0, 2, 0], None)
+
+
+def test_categories_keep_their_order_on_an_axis_of_bin_numbers(tmp_path):
+    with uproot.recreate(tmp_path / "in.root") as file:
+        file["h"] = hist.Hist.new.StrCat(["mm", "ee", "em"]).Double().fill(["ee", "ee", "mm"])
+    found = read(tmp_path, histogram("h"))
+    assert (found.edges.tolist(), found.counts.tolist()) == ([0, 1, 2, 3], [1, 2, 0])
 
 
 def test_the_newest_cycle_is_read_once(folder):
@@ -316,6 +324,74 @@ def test_bad_input_is_named(folder, source, message):
 def test_mismatched_bins(folder, names, options, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(folder, *map(histogram, names), **options)
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        [NTUPLE, NTUPLE],
+        [
+            NTUPLE | {"cut": "n>1&&w<5"},
+            NTUPLE | {"file": "./i*.root", "tree": "t;1", "cut": "n > 1 and w < 5"},
+        ],
+        [NTUPLE | {"cross_section": 1, "sum_of_weights": 1}, NTUPLE],
+        [histogram("a/b/h"), histogram("zero"), histogram("/a/b/h")],
+    ],
+)
+def test_a_source_that_is_listed_twice_is_refused(folder, sources):
+    with pytest.raises(InputError, match=r"of 'in\.root' is listed twice"):
+        read(folder, *sources, edges=EDGES, luminosity=1)
+
+
+def test_one_file_may_give_several_selections(folder):
+    halves = read(folder, NTUPLE | {"cut": "n < 2"}, NTUPLE | {"cut": "n >= 2"}, edges=EDGES)
+    assert halves.counts.tolist() == [1, 2, 1, 0]
+    assert read(folder, histogram("cycled"), histogram("cycled;1")).counts.tolist() == [3] * 4
+
+
+def test_a_copy_of_a_file_is_added_with_a_warning(folder, tmp_path, caplog):
+    for name in ("a.root", "a (1).root"):
+        shutil.copy(folder / "in.root", tmp_path / name)
+    assert read(tmp_path, NTUPLE | {"file": "*.root"}, edges=EDGES).counts.tolist() == [2, 4, 2, 0]
+    assert "'a.root' is a copy of 'a (1).root'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"cut": "mass / n > 0.6"}, "differ on entry 0, through / in 'mass / n > 0.6'"),
+        ({"cut": "sqrt(w) > 0.9"}, "differ on entry 1, through sqrt"),
+        ({"cut": "log(w) < 0.5"}, "differ on entry 1, through log"),
+        ({"cut": "abs(mass) % 2 == 0"}, "differ on entry 0, through %"),
+        ({"weight": "sign(w)"}, "differ on entry 2, through sign"),
+        ({"variable": "1 / n"}, "differ on entry 0, through /"),
+        ({"cut": "Sum$(ws > ws[1]) == 0"}, "differ on entry 3, through Sum$"),
+        ({"cut": "n % 4 * 2 == 6"}, "group a % b * c differently"),
+        ({"cut": "n % 4 % 2 == 1"}, "group a % b % c differently"),
+        ({"variable": "mass**2**3"}, "group a**b**c differently"),
+        ({"cut": "n == w == 1"}, "group a == b == c differently"),
+        ({"cut": "!n^w"}, "group !a^b differently"),
+    ],
+)
+def test_what_draw_and_python_read_differently_is_refused(folder, keys, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        read(folder, NTUPLE | keys, edges=EDGES)
+
+
+@pytest.mark.parametrize(
+    ("keys", "counts"),
+    [
+        ({"cut": "n != 0 && mass / n > 0.6"}, [0, 2, 1, 0]),
+        ({"cut": "mass / n > 0.6 || w > 1"}, [1, 2, 1, 0]),
+        ({"cut": "TMath::Sqrt(w) > 0.9"}, [1, 0, 0, 0]),
+        ({"cut": "sqrt(mass) > 0.9"}, [0, 2, 1, 0]),  # The negative mass is outside the window.
+        ({"variable": "1 / n", "cut": "n > 0"}, [4, 1, 0, 0]),
+        ({"variable": "1 / n - 1"}, [1, 0, 0, 0]),
+        ({"weight": "w > 0 ? 2 * sign(w) : 0"}, [2, 0, 2, 0]),
+    ],
+)
+def test_a_difference_that_changes_no_event_is_no_error(folder, keys, counts):
+    assert read(folder, NTUPLE | keys, edges=EDGES).counts.tolist() == counts
 
 
 def test_the_limit_on_bins(tmp_path):
