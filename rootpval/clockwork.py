@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rootpval._util.arrays import Floats
+from rootpval._util.tables import at
 from rootpval.errors import InputError
 from rootpval.formula.dual import chain, value_of
 
@@ -28,6 +29,7 @@ _W, _Z, _HIGGS = 80.379, 91.1876, 125.0
 # Coefficients of 1, ln(1 - z), l, l^2 and l^3 in ln L, with z = m / 13 TeV and l = ln z.
 _GLUON_FIT = (-5.65873, 12.49493, -5.26974, -0.16176, 0.00204)
 _QUARK_FIT = (-2.82914, 12.34613, -3.20369, -0.07763, -0.00929)
+_COLUMNS = ("mass_gev", "L_gg", "L_uubar", "L_ddbar")
 
 Luminosity = Callable[[Any], Any]
 
@@ -67,6 +69,53 @@ def parton_luminosity(mass: Any) -> Any:
     return (gluons + 4 / 3 * quarks) * reachable
 
 
+def _table_cells(text: str) -> list[tuple[int, list[str]]]:
+    """The header and the rows below it that hold something, in lower case and with their line numbers."""
+    lines = text.lower().split("\n")
+    for delimiter in ",;\t ":
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for start, (_, header) in enumerate(rows):
+            if all(header.count(column.lower()) == 1 for column in _COLUMNS):
+                # A comment needs its space, since a spreadsheet's "#N/A" is a broken cell.
+                below = [(n, row) for n, row in rows[start + 1 :] if any(row) and row[0][:2].strip() != "#"]
+                return [rows[start], *below]
+    raise InputError(f"no line names each of the columns {', '.join(_COLUMNS)} once, in UTF-8 text.")
+
+
+def _table_row(cells: list[str], header: list[str]) -> list[float]:
+    # With a cell too many or too few, the others may stand under the wrong names.
+    if any(cells[len(header) :]) or any(header[len(cells) :]):
+        raise InputError(f"has {len(cells)} cells, but the header has {len(header)}.")
+    numbers = []
+    for column in _COLUMNS:
+        cell = cells[header.index(column.lower())]
+        try:
+            numbers.append(float(cell))
+        except ValueError:
+            raise InputError(f"{column} is {cell!r:.40}, but needs a number such as 1234.5.") from None
+        if not 0 <= numbers[-1] < math.inf:
+            raise InputError(f"{column} is {cell}, but must be finite and not negative.")
+    if not any(numbers[1:]):
+        raise InputError("all luminosities are 0. End the table before this mass.")
+    return numbers
+
+
+def _table_rows(text: str) -> Floats:
+    """The numbers of a table of luminosities, of shape (rows, 4)."""
+    (_, header), *below = _table_cells(text)
+    rows: list[list[float]] = []
+    for line, cells in below:
+        with at(f"line {line}"):
+            previous = rows[-1][0] if rows else 0.0
+            rows.append(_table_row(cells, header))
+            if rows[-1][0] <= previous:
+                raise InputError(f"the masses must be rising, but {rows[-1][0]:g} follows {previous:g}.")
+    if len(rows) < 2:
+        raise InputError("needs two or more rows of numbers.")
+    return np.array(rows)
+
+
 class LuminosityTable:
     """A stand-in for `parton_luminosity`, from a CSV file with columns mass_gev, L_gg, L_uubar, L_ddbar.
 
@@ -76,21 +125,14 @@ class LuminosityTable:
     def __init__(self, path: Path | str) -> None:
         from scipy.interpolate import CubicSpline
 
-        columns = ("mass_gev", "L_gg", "L_uubar", "L_ddbar")
         try:
-            with Path(path).open(encoding="utf-8-sig", newline="") as file:
-                rows = [[float(row[column]) for column in columns] for row in csv.DictReader(file)]
+            mass, gluons, up, down = _table_rows(Path(path).read_text("utf-8-sig", errors="replace")).T
         except OSError as error:
             raise InputError(f"Cannot read the parton luminosities in {path}: {error.strerror}.") from None
-        except (KeyError, TypeError, ValueError, csv.Error):
-            raise InputError(f"{path} needs columns of numbers named {', '.join(columns)}.") from None
-        mass, gluons, up, down = np.reshape(rows, (-1, 4)).T
-        total = gluons + 4 / 3 * (up + down)
-        rising = (np.diff(mass, prepend=0) > 0).all()
-        if len(rows) < 2 or not (np.isfinite(rows).all() and rising and (total > 0).all()):
-            raise InputError(f"{path} needs two or more rows of rising masses and positive luminosities.")
+        except (InputError, csv.Error) as error:
+            raise InputError(f"{path}: {error}") from None
         self.range = float(mass[0]), float(mass[-1])
-        self._spline = CubicSpline(np.log(mass), np.log(total))
+        self._spline = CubicSpline(np.log(mass), np.log(gluons + 4 / 3 * (up + down)))
 
     def __call__(self, mass: Any) -> Any:
         log = np.log(mass)

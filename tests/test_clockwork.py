@@ -108,9 +108,53 @@ def test_own_luminosity_table(tmp_path):
     check_derivatives(shape.integrator(np.linspace(*WINDOW, 90), {}), columns({"k": 750}), tolerance=1e-4)
 
 
+PARTONS = "mass_gev,L_gg,L_uubar,L_ddbar\n500,16,12,12\n1000,1,0.75,0.75\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(PARTONS.replace(",", separator) for separator in (", ", " , ", ";", "\t", "   ")),
+        *(PARTONS.replace("\n", end) for end in ("\r\n", "\n\n", "\n,,,\n", ",\n", "\n# A note\n")),
+        PARTONS.upper(),
+        "\ufeffPartons, at 13 TeV\n" + PARTONS,
+        'L_ddbar,note,"mass_gev",L_gg,L_uubar\n12,"a, b",500,16,12\n0.75,,1e3,1,0.75',
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    (tmp_path / "partons.csv").write_bytes(text.encode())
+    assert clockwork.LuminosityTable(tmp_path / "partons.csv")(np.array(777.0)) == pytest.approx(
+        3e12 / 777**4
+    )
+
+
+def test_the_table_is_among_the_hashed_inputs(tmp_path):
+    def setup(text):
+        (tmp_path / "partons.csv").write_bytes(text.encode())
+        keys = {"k": 750, "m5": 6000, "efficiency": 1, "resolution": 0.01, "parton_luminosity": "partons.csv"}
+        samples = {"s": {"shape": "clockwork", "mass_scale": 1.01, **keys}}
+        return built({"range": WINDOW, "bins": 9, "luminosity": 1, "samples": samples}, tmp_path)
+
+    assert setup(PARTONS).paths == {(tmp_path / "partons.csv").resolve()}
+    assert setup(PARTONS).fingerprints == setup(PARTONS.replace("\n", "\r\n")).fingerprints
+    assert setup(PARTONS).fingerprints != setup(PARTONS.replace("16", "17")).fingerprints
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
-    [(None, "Cannot read"), ("1,2\n", "columns"), ("", "two or more"), ("2,1,1,1\n1,1,1,1\n", "rising")],
+    [
+        (None, "Cannot read"),
+        ("1,2\n", "line 2: has 2 cells, but the header has 4"),
+        ("1,1,1,1\n\n2,5,1,1,1\n", "line 4: has 5 cells"),
+        ('1,1,1,1\n2,"1,5",1,1\n', "line 3: L_gg is '1,5'"),
+        ("1,1,,1\n", "line 2: L_uubar is ''"),
+        ("1,5,1,-1\n", "line 2: L_ddbar is -1"),
+        ("1,nan,1,1\n", "line 2: L_gg is nan"),
+        ("#N/A,1,1,1\n", "line 2: mass_gev is '#n/a'"),
+        ("1,0,0,0\n", "line 2: all luminosities are 0"),
+        ("", "two or more"),
+        ("2,1,1,1\n1,1,1,1\n", "line 3: the masses must be rising"),
+    ],
 )
 def test_bad_luminosity_table(tmp_path, rows, message):
     path = tmp_path / "partons.csv"

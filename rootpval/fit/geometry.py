@@ -119,6 +119,7 @@ def folds(model: Model, theta: Floats, which: Flags, box: Bounds) -> Floats:
         points = np.tile(theta, (len(some), len(shares), 1))
         points[np.arange(len(some)), :, some] = box[0][some, None] + np.outer((box[1] - box[0])[some], shares)
         paths = embedded(model, points.reshape(-1, len(theta))).reshape(len(some), len(shares), -1)
+        paths[np.isinf(paths)] = np.nan  # A pole, as of b * c / d at d = 0, is no fold.
         moves = np.nan_to_num(np.diff(paths, axis=1))
         sizes = np.maximum(lengths(moves), 1e-300)
         against = -np.einsum("pib,pjb->pij", moves, moves) / np.maximum(sizes[:, None], sizes[:, :, None])

@@ -1,20 +1,26 @@
 """From a description to everything that a run needs, with every file read and every name checked."""
 
 import logging
+import math
 import reprlib
-from collections.abc import Collection, Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+from rootpval._util.sizes import MAX_SCANNED_BINS
 from rootpval._util.tables import at
 from rootpval.config import Description
 from rootpval.config.record import as_plain_data, record
 from rootpval.errors import InputError, nearest
-from rootpval.model.spec import ModelSpec, ParameterSpec
+from rootpval.model.spec import ModelSpec, ParameterSpec, SampleSpec
 from rootpval.readers.channels import read_channels
 from rootpval.readers.overrides import Changes, overridden, redeclared
 from rootpval.readers.reading import Reading
+from rootpval.readers.slips import empty_data, is_empty, without_idle_parameters
 from rootpval.readers.validation import check_model, check_values
 
 logger = logging.getLogger(__name__)
@@ -63,6 +69,13 @@ def _check_test(description: Description, null: Mapping[str, float], spec: Model
                 raise InputError("a scanned parameter must be fixed.")
             if all(name in hypothesis for hypothesis in hypotheses.values()):
                 raise InputError("both hypotheses set this parameter, which would undo the scan.")
+    points = math.prod(map(len, description.axes.values()))
+    bins = sum(len(channel.edges) - 1 for channel in spec.channels)
+    if points * bins > MAX_SCANNED_BINS:
+        raise InputError(
+            f"scan: {points} points of {bins} bins need too much memory; the limit on their product is "
+            f"{MAX_SCANNED_BINS}. Use fewer points or bins."
+        )
 
 
 def _advice_without_signal(interest: str, spec: ModelSpec) -> str:
@@ -74,21 +87,36 @@ def _advice_without_signal(interest: str, spec: ModelSpec) -> str:
     return advice + (f", or name one of {reprlib.repr(free)} in `test.null`." if free else ".")
 
 
-def _refusal(tested: Iterable[str], used: Collection[str], absent: list[str], spec: ModelSpec) -> str | None:
+def _refusal(
+    tested: Iterable[str], samples: list[SampleSpec], absent: list[str], spec: ModelSpec
+) -> str | None:
     for name in tested:
-        if name not in used:
+        affected = [sample for sample in samples if name in sample.parameters]
+        if not affected:
             refusal = f"No sample has the parameter of interest {name!r}, so there is nothing to test."
             return f"{refusal} {_advice_without_signal(name, spec)}" if name in absent else refusal
+        if all(map(is_empty, affected)):
+            return (
+                f"All templates that {name!r} acts on are empty, such as that of {affected[0].name!r}, "
+                "so there is nothing to test. Check their names and the range."
+            )
     return None
 
 
-def _without_idle(spec: ModelSpec, used: set[str]) -> tuple[ModelSpec, list[str]]:
-    """A fit cannot converge along a direction in which nothing changes."""
-    needed = used.union(*(covariance.names for covariance in spec.covariances))
-    idle = [p.name for p in spec.parameters if p.name not in needed and not p.fixed]
-    parameters = tuple(replace(p, fixed=True) if p.name in idle else p for p in spec.parameters)
-    warnings = [f"No sample uses the parameter {name!r}, so it is fixed." for name in idle]
-    return replace(spec, parameters=parameters), warnings
+@contextmanager
+def _warnings_of_rootio() -> Iterator[list[logging.LogRecord]]:
+    """What is logged there is held back, and is kept even where the user has silenced the log."""
+    source, handler = logging.getLogger("rootpval.rootio"), BufferingHandler(sys.maxsize)
+    level, propagate = source.level, source.propagate
+    source.addHandler(handler)
+    source.propagate = False
+    source.setLevel(logging.WARNING)
+    try:
+        yield handler.buffer
+    finally:
+        source.removeHandler(handler)
+        source.setLevel(level)
+        source.propagate = propagate
 
 
 def build(description: Description, folder: Path, changes: Changes | None = None) -> Setup:
@@ -102,27 +130,31 @@ def build(description: Description, folder: Path, changes: Changes | None = None
         By name or glob, a parameter's `value`, `range` or `fixed`, in place of what the analysis says.
     """
     changes, table = changes or {}, {}
-    if description.workspace is None:
-        description = redeclared(description, changes)
-        reading = read_channels(description, folder)
-    else:
-        from rootpval.readers.histfactory import read_histfactory  # Its schema takes a while to compile.
+    with _warnings_of_rootio() as logged:
+        if description.workspace is None:
+            description = redeclared(description, changes)
+            reading = read_channels(description, folder)
+        else:
+            from rootpval.readers.histfactory import read_histfactory  # Its schema takes a while to compile.
 
-        reading = read_histfactory(description.workspace, folder)
-        table = {key: parameter.stated for key, parameter in description.parameters.items()}
+            reading = read_histfactory(description.workspace, folder)
+            table = {key: parameter.stated for key, parameter in description.parameters.items()}
     spec, applied = overridden(reading.spec, table, changes)
     check_model(spec)
 
     null = dict(description.test.null) or dict.fromkeys(reading.pois, 0.0)
     alternative = description.test.alternative
-    used = set().union(*(sample.parameters for channel in spec.channels for sample in channel.samples))
+    tested = [*null, *(alternative or ())]
+    samples = [sample for channel in spec.channels for sample in channel.samples]
+    used = set().union(*(sample.parameters for sample in samples))
     absent = [name for name in reading.pois if name not in used]
-    refusal = _refusal([*null, *(alternative or ())], used, absent, spec)
+    refusal = _refusal(tested, samples, absent, spec)
     null = {name: value for name, value in null.items() if name not in absent}
-    spec, warnings = _without_idle(spec, used)
     _check_test(description, null, spec)
 
-    reading = replace(reading, spec=spec, warnings=(*reading.warnings, *warnings))
+    reading = without_idle_parameters(replace(reading, spec=spec), used, tested)
+    warnings = [*(entry.getMessage() for entry in logged), *reading.warnings, *empty_data(reading, null)]
+    reading = replace(reading, warnings=tuple(dict.fromkeys(warnings)))
     for warning in reading.warnings:
         logger.warning("%s", warning)
     identity = record(description) | ({"changes": as_plain_data(applied)} if applied else {})

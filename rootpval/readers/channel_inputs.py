@@ -74,6 +74,14 @@ def _bin_givers(channel: Channel, samples: Mapping[str, SampleInputs]) -> dict[K
     return givers | {("samples", name, "template"): s.nominal for name, s in samples.items() if s.nominal}
 
 
+def is_typed(sources: Sources) -> bool:
+    """Whether these are bare counts or an empty list, where no selection or filling can have failed."""
+    return all(
+        (s.counts is not None and s.edges is None) or (s.values is not None and not s.values.array.size)
+        for s in sources
+    )
+
+
 def _has_edges(source: Source) -> bool:
     return source.histogram is not None or source.edges is not None
 
@@ -112,11 +120,10 @@ def _check(inputs: ChannelInputs, key: Key, request: Request, spectrum: Spectrum
     if not inputs.binned and spectrum.values is None and key[-1] != "fit_to":
         raise InputError("is a histogram, but this channel is unbinned. Give the channel `bins` or `edges`.")
     from_events = all(source.form() in ("ntuple", "values") for source in request.sources)
-    if from_events and not np.any(spectrum.variances):
-        advice = "Check the tree's entries, the cut, the range and the unit."
-        if key != ("data",):
-            raise InputError(f"no MC event with a weight is left. {advice}")
-        inputs.warnings.append(f"The data of channel {inputs.name!r} have no event. {advice}")
+    if from_events and key != ("data",) and not np.any(spectrum.variances):
+        raise InputError(
+            "no MC event with a weight is left. Check the entries, the cut, the range and the unit."
+        )
 
 
 def channel_inputs(channels: Mapping[str, Channel], reader: Reader) -> list[ChannelInputs]:

@@ -1,5 +1,6 @@
 """The reader of an analysis file's own model: `[parameters]`, `[channels]` and `[[correlations]]`."""
 
+import hashlib
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -13,8 +14,9 @@ from rootpval._util.tables import at
 from rootpval.config import Description, Parameter
 from rootpval.errors import InputError
 from rootpval.model import spec
+from rootpval.model.shapes import Shape
 from rootpval.model.spec import ChannelSpec, Covariance, ModelSpec, ParameterSpec
-from rootpval.readers.channel_inputs import ChannelInputs, channel_inputs
+from rootpval.readers.channel_inputs import ChannelInputs, channel_inputs, is_typed
 from rootpval.readers.fit_to import FitTarget, fitted_values
 from rootpval.readers.mc_statistics import with_mc_statistics
 from rootpval.readers.reading import Reading
@@ -58,6 +60,17 @@ def _parameters(
     return parameters
 
 
+def _note_files(shape: Shape, reader: Reader) -> None:
+    """Count the files that a shape read among the inputs. Line ends differ between copies of a text."""
+    for name, path in shape.files.items():
+        try:
+            lines = path.read_bytes().splitlines()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        reader.fingerprints[name] = hashlib.sha256(b"\n".join(lines)).hexdigest()
+        reader.paths.add(path.resolve())
+
+
 def _channel(
     inputs: ChannelInputs, reader: Reader, values: Mapping[str, float]
 ) -> tuple[ChannelSpec, list[FitTarget]]:
@@ -65,6 +78,7 @@ def _channel(
     for name in inputs.samples:
         with at("channels", inputs.name, "samples", name):
             shape = bare_shape(name, inputs, reader.folder)
+            _note_files(shape, reader)
             samples.append(make_sample(name, shape, inputs))
             check_sample(samples[-1], values)
         if (spectrum := inputs.spectra.get(("samples", name, "fit_to"))) is not None:
@@ -141,4 +155,5 @@ def read_channels(description: Description, folder: Path) -> Reading:
     covariances = (Covariance(c.parameters, np.array(c.covariance)) for c in description.correlations)
     model = ModelSpec(tuple(parameters.values()), tuple(channels), tuple(covariances))
     warnings = tuple(warning for inputs in read for warning in inputs.warnings)
-    return Reading(model, data, (), reader.fingerprints, frozenset(reader.paths), warnings)
+    selected = frozenset(name for name, c in description.channels.items() if not is_typed(c.data or ()))
+    return Reading(model, data, selected, (), reader.fingerprints, frozenset(reader.paths), warnings)

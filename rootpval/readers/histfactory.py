@@ -1,6 +1,7 @@
 """Turns a HistFactory workspace into the parts of a model, with pyhf's names and defaults."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from rootpval._util.arrays import Floats
 from rootpval._util.tables import at
 from rootpval.config import Workspace
-from rootpval.errors import InputError, suggestion
+from rootpval.errors import InputError, nearest, suggestion
 from rootpval.formula.expression import Expression
 from rootpval.model.modifiers import BinFactors, Modifier, NormFactor, NormSystematic, ShapeSystematic
 from rootpval.model.shapes import Histogram
@@ -28,8 +29,10 @@ from rootpval.readers import histfactory_file as schema
 from rootpval.readers.histfactory_file import by_name
 from rootpval.readers.mc_statistics import relative_errors
 from rootpval.readers.reading import Reading
+from rootpval.readers.slips import is_near_miss
 
 _PER_BIN = ("staterror", "shapesys", "shapefactor")
+_WRITTEN_BY_TOOLS = ("lumi", "mu_BG")  # HistFactory and HistFitter set these whether or not they are used.
 # The settings of one parameter. None must come from the measurement.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "normsys or histosys": {"inits": 0.0, "bounds": (-5.0, 5.0), "auxdata": 0.0},
@@ -94,16 +97,13 @@ class _ParameterSets:
             return [name]
         if kind == "shapesys" and found.members:
             raise InputError(f"the shapesys {name!r} belongs to another sample, and cannot be shared.")
-        # A staterror has further parameters in each channel. A shapefactor has the same ones in all.
+        # A staterror has further parameters in each channel. Those of a shapefactor go by bin number.
         place = (name, channel.name if kind == "staterror" else "")
-        if place not in self._first_bins:
-            self._first_bins[place] = len(found.members)
-            found.members += [_DEFAULTS[kind] | own for own in _bin_defaults(modifier, sample, channel)]
-        if kind == "shapefactor" and len(found.members) != bins:
-            raise InputError(
-                f"the shapefactor {name!r} has {bins} bins here, {len(found.members)} elsewhere."
-            )
-        return found.names(name)[self._first_bins[place] :][:bins]
+        first = self._first_bins.setdefault(place, len(found.members))
+        if len(found.members) < first + bins:
+            defaults = _bin_defaults(modifier, sample, channel)[len(found.members) - first :]
+            found.members += [_DEFAULTS[kind] | own for own in defaults]
+        return found.names(name)[first : first + bins]
 
 
 def _check_sample(sample: schema.SampleEntry, bins: int) -> None:
@@ -189,6 +189,25 @@ def _config(document: schema.WorkspaceSpec, name: str | None) -> schema.Config:
     return (document.measurements[0] if name is None else measurements[name]).config
 
 
+def _leftovers(settings: Mapping[str, schema.Setting], names: Collection[str], poi: str) -> tuple[str, ...]:
+    """Warnings about settings that no modifier uses. One that was meant for a modifier is an error."""
+    stated = {name: setting.model_dump(exclude_none=True).keys() for name, setting in settings.items()}
+    warnings = []
+    for name in sorted(settings.keys() - {*names, poi}):
+        complaint = f"The measurement has a setting for {name!r}, which no modifier uses."
+        if (bare := name.removeprefix("alpha_")) in names:
+            # pyhf's conversion from XML leaves these in published files, and pyhf ignores them.
+            complaint += f" It does not act on {bare!r}."
+        elif name not in _WRITTEN_BY_TOOLS:
+            meant = [n for n in names if is_near_miss(name, n) and stated[name] - stated.get(n, {"name"})]
+            if meant:
+                raise InputError(
+                    f"{complaint} Did you mean {nearest(name, meant, 0)!r}? Rename the setting, or remove it."
+                )
+        warnings.append(complaint)
+    return tuple(warnings)
+
+
 def _translate(
     document: schema.WorkspaceSpec,
     measurement: str | None,
@@ -206,8 +225,7 @@ def _translate(
             data[name] = np.array(observations[name].data, dtype=np.float64)
             channels.append(_channel(channel, len(data[name]), sets))
     settings = by_name(config.parameters, "parameter settings")
-    unused = ", ".join(map(repr, sorted(settings.keys() - sets.sets.keys() - {config.poi})))
-    warnings = (f"The measurement has settings that no modifier uses: {unused}",) if unused else ()
+    warnings = _leftovers(settings, sets.sets.keys(), config.poi)
     parameters = []
     for name, found in sets.sets.items():
         with at("parameters", name):
@@ -220,7 +238,8 @@ def _translate(
             f"the parameter of interest {config.poi!r} has {len(interest)} parts, but needs one."
         )
     spec = ModelSpec(tuple(parameters), tuple(channels))
-    return Reading(spec, data, tuple(interest) if config.poi else (), fingerprints, paths, warnings)
+    pois = tuple(interest) if config.poi else ()
+    return Reading(spec, data, frozenset(), pois, fingerprints, paths, warnings)
 
 
 def read_histfactory(workspace: Workspace, folder: Path) -> Reading:

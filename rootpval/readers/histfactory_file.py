@@ -159,14 +159,26 @@ def _operations(patch: Any, name: str | None, document: Any) -> list[Any]:
     return patchset.patches[0 if name is None else names.index(name)].patch
 
 
-def _patched(document: Any, operations: list[Any]) -> Any:
+def _on_workspace(operation: Any, document: Any, measurement: str | None) -> Any:
+    """pyhf patches a model, whose /parameters are the settings of the chosen measurement."""
+    for key in ("path", "from"):
+        if key in operation and str(operation[key]).split("/")[1:2] == ["parameters"]:
+            names = [entry["name"] for entry in document["measurements"]]
+            index = names.index(measurement) if measurement in names else 0
+            operation = operation | {key: f"/measurements/{index}/config{operation[key]}"}
+    return operation
+
+
+def _patched(document: Any, operations: list[Any], measurement: str | None) -> Any:
     import jsonpatch
     import jsonpointer
 
     for number, operation in enumerate(operations, start=1):
         try:
-            document = jsonpatch.apply_patch(document, [operation], in_place=True)
-        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError) as error:
+            document = jsonpatch.apply_patch(
+                document, [_on_workspace(operation, document, measurement)], in_place=True
+            )
+        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError, KeyError) as error:
             # The library's message can quote the whole workspace.
             raise InputError(f"operation {number} does not apply: {str(error)[:120]}") from None
     return document
@@ -181,7 +193,9 @@ def read_spec(workspace: Workspace, folder: Path) -> tuple[WorkspaceSpec, dict[s
         patch = _read_json(folder / workspace.patch)
         fingerprints[workspace.patch.as_posix()] = _digest(patch)
         try:
-            document = _patched(document, _operations(patch, workspace.patch_name, document))
+            document = _patched(
+                document, _operations(patch, workspace.patch_name, document), workspace.measurement
+            )
         except InputError as error:
             raise InputError(f"{workspace.patch}: {error}") from None
         label += " after patching"

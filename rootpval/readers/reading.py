@@ -15,6 +15,8 @@ class Reading:
     ----------
     data
         By channel: counts per bin, or the events' values when it is unbinned.
+    selected
+        The channels whose data were selected or histogrammed, so that a slip can have emptied them.
     pois
         The parameters of interest that the files name. A background-only model lacks them.
     fingerprints, paths
@@ -25,6 +27,7 @@ class Reading:
 
     spec: ModelSpec
     data: dict[str, Floats] | None
+    selected: frozenset[str]
     pois: tuple[str, ...]
     fingerprints: dict[str, str]
     paths: frozenset[Path]

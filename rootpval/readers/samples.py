@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from rootpval._util.tables import at
+from rootpval._util.tables import BadKeyError, at
 from rootpval.config import Sample
 from rootpval.errors import InputError
 from rootpval.formula.expression import Expression
 from rootpval.model import shapes
 from rootpval.model.modifiers import NormFactor, ShapeSystematic
 from rootpval.model.spec import SampleSpec
-from rootpval.readers.channel_inputs import ChannelInputs
+from rootpval.readers.channel_inputs import ChannelInputs, is_typed
 from rootpval.rootio.reader import Spectrum
 
 
@@ -44,10 +44,16 @@ def _shape_systematic(
         for side in inputs.samples[name].variations[systematic]
     }
     for side, spectrum in sides.items():
-        if nominal.counts.any() and not spectrum.counts.any():
-            inputs.warnings.append(
-                f"Sample {name!r} of channel {inputs.name!r} is empty with {systematic!r} {side}, "
-                "so that shift takes all its events away."
+        sources = inputs.samples[name].variations[systematic][side]
+        if nominal.counts.any() and not spectrum.counts.any() and not is_typed(sources):
+            place = (
+                f"{sources[0].histogram!r} of {sources[0].file[0]}" if sources[0].file else "the histogram"
+            )
+            raise BadKeyError(
+                ("systematics", systematic, side),
+                f"{place} is empty, so that shift would take all the sample's events away. To leave it out, "
+                "state this systematic with only its other side, or with the nominal histogram. "
+                f"If it is meant, write `{side} = {{ counts = [0, ...] }}`.",
             )
     given = next(iter(sides.values()))
     up, down = (sides.get(side) or _mirrored(nominal, given) for side in ("up", "down"))

@@ -9,6 +9,7 @@ from rootpval._util.sizes import MAX_BINS, MAX_EVENTS_PER_TOY
 from rootpval._util.tables import at
 from rootpval.config.parameters import check_range
 from rootpval.errors import InputError, suggestion
+from rootpval.model.shapes import Shape
 from rootpval.model.spec import ChannelSpec, ModelSpec, ParameterSpec, SampleSpec
 
 
@@ -31,18 +32,31 @@ def check_sample(sample: SampleSpec, values: Mapping[str, float]) -> None:
             raise InputError(f"{expression.text!r} is {result} at the parameters' values.")
 
 
+def expected_events(channel: ChannelSpec, values: Mapping[str, float]) -> float:
+    """The channel's total at these values of the parameters, without systematics."""
+    point, total = {name: np.array([[value]]) for name, value in values.items()}, 0.0
+
+    def integral(shape: Shape) -> float:
+        return float(np.sum(shape.integrator(channel.edges, point)(point)))
+
+    with np.errstate(all="ignore"):
+        for sample in channel.samples:
+            events = np.prod([factor.evaluate(values) for factor in sample.factors])
+            if sample.expected is None:
+                events *= integral(sample.shape)
+            elif sample.shape.normaliser is not sample.shape:
+                events *= np.divide(integral(sample.shape), integral(sample.shape.normaliser))
+            total += float(events)
+    return total
+
+
 def _check_size(channel: ChannelSpec, values: Mapping[str, float]) -> None:
     if (bins := len(channel.edges) - 1) > MAX_BINS:
         raise InputError(f"has {bins} bins, and the limit is {MAX_BINS}.")
+    # An unbinned toy holds every event in memory.
     if channel.binned or channel.events is not None:
         return
-    # An unbinned toy holds every event in memory.
-    point, total = {name: np.array([[value]]) for name, value in values.items()}, 0.0
-    for sample in channel.samples:
-        with np.errstate(all="ignore"):
-            own = sample.shape.integrator(channel.edges, point)(point) if sample.expected is None else 1.0
-            total += float(np.sum(own * math.prod(factor.evaluate(point) for factor in sample.factors)))
-    if total > MAX_EVENTS_PER_TOY:
+    if (total := expected_events(channel, values)) > MAX_EVENTS_PER_TOY:
         raise InputError(
             f"expects {total:.4g} events, and the limit without bins is {MAX_EVENTS_PER_TOY}. "
             "Give the channel `bins`."

@@ -167,13 +167,6 @@ def test_one_sided_variations_are_mirrored():
     assert sample.modifiers_of(ShapeSystematic)[0].up.counts.tolist() == [4, 7]
 
 
-def test_empty_templates_are_kept_with_a_warning(caplog):
-    empty = {"counts": [0, 0]}
-    setup = built({"samples": {"a": {"template": empty}, "b": TWO | {"systematics": {"s": {"up": empty}}}}})
-    assert samples_of(setup)["b"].modifiers_of(ShapeSystematic)[0].up.counts.tolist() == [0, 0]
-    assert len(caplog.records) == 2
-
-
 def test_a_selection_that_leaves_nothing(tmp_path, caplog):
     with uproot.recreate(tmp_path / "in.root") as file:
         file.mktree("t", {"m": np.array([1.0, 2.0])})

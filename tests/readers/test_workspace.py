@@ -274,6 +274,72 @@ def test_measurements_and_scans(tmp_path, spec):
         imported(tmp_path, spec, tables={"scan": {"jes": [1, 2]}})
 
 
+def test_a_patch_of_the_models_parameters(tmp_path, spec):
+    spec["measurements"].insert(0, {"name": "first", "config": {"poi": "mu", "parameters": []}})
+    patch = [
+        {"op": "add", "path": "/parameters/-", "value": {"name": "mu", "inits": [2], "bounds": [[0, 7]]}}
+    ]
+    patch += [{"op": "copy", "from": "/parameters/1/bounds", "path": "/parameters/2/bounds"}]
+    patch += [{"op": "add", "path": "/parameters/2/inits", "value": [1]}]
+    config = pyhf.Workspace(spec).model(measurement_name="main", patches=[patch]).config
+    expected = dict(
+        zip(
+            config.par_names,
+            zip(config.suggested_init(), config.suggested_bounds(), strict=True),
+            strict=True,
+        )
+    )
+    setup = imported(tmp_path, spec, patch, measurement="main")
+    found = {p.name: (p.value, p.low, p.high) for p in setup.spec.parameters}
+    assert found == {name: (value, *bounds) for name, (value, bounds) in expected.items()}
+    assert (found["mu"], found["jes"]) == ((2, 0, 7), (1, 0.1, 4))
+
+
+def test_a_shapefactor_shared_by_channels_of_different_sizes(tmp_path):
+    def shared(wide):
+        free = modifier("shapefactor", "free")
+        signal = sample("s", [1, 2], modifier("normfactor", "mu"))
+        channels = {wide: [sample("b", [10, 20, 30], free)], "m": [sample("b", [4, 5], free), signal]}
+        return workspace(channels, {wide: [9, 22, 27], "m": [6, 8]})
+
+    assert_same_parameters(imported(tmp_path, shared("a")), shared("a"))
+    assert_same_likelihood(imported(tmp_path, shared("a")), shared("a"))
+    # With the narrow channel first, pyhf scales the further bins by an unrelated parameter.
+    assert_same_likelihood(imported(tmp_path, shared("z")), shared("a"))
+
+
+def with_setting(name, modifier_name, *others):
+    background = sample("b", [50], modifier("normfactor", modifier_name))
+    channels = {"c": [sample("s", [9], modifier("normfactor", "mu")), background]}
+    return workspace(channels, {"c": [77]}, [{"name": name, "fixed": True}, *others])
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [("k_bgk", "k_bkg"), ("K", "k"), ("jse", "jes"), ("mu_tt", "mu_ttb"), ("k_W", "k_Z"), ("k ", "k")],
+)
+def test_a_misspelt_setting(tmp_path, name, meant):
+    for others in ([], [{"name": meant, "inits": [2]}]):
+        with pytest.raises(InputError, match=f"setting for {name!r}.*Did you mean {meant!r}"):
+            imported(tmp_path, with_setting(name, meant, *others))
+    assert imported(tmp_path, with_setting(name, meant, {"name": meant, "fixed": True})).warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("mu_BG", "mu_ZG"),
+        ("lumi", "Lumi"),
+        ("k_sr2", "k_sr1"),
+        ("alpha_pileup_weight", "pileup_weight"),
+        ("top", "k"),
+    ],
+)
+def test_a_leftover_setting(tmp_path, name, other):
+    (warning,) = imported(tmp_path, with_setting(name, other)).warnings
+    assert f"setting for {name!r}" in warning
+
+
 TOP = "/channels/0/samples/1/modifiers"
 SETTINGS = "/measurements/0/config/parameters"
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Shape(ABC):
         Values of x at which a quadrature should start a new panel.
     stepwise
         Whether the shape is only contents of bins, whose edges are the `breaks`.
+    files
+        The files among a named shape's arguments, by the names that the analysis gives them.
     """
 
     parameters: frozenset[str] = frozenset()
@@ -43,6 +46,7 @@ class Shape(ABC):
     normalised: bool = False
     breaks: Floats = np.empty(0)
     stepwise: bool = False
+    files: Mapping[str, Path] = {}
 
     @property
     def normaliser(self) -> "Shape":

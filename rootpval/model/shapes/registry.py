@@ -96,6 +96,8 @@ def make_shape(
             raise InputError(f"Shape {name!r} needs the channel's 'luminosity', in 1/fb.")
         arguments = {**arguments, "luminosity": luminosity}
     options = dict(validated(_table_of(cls), arguments))
-    options |= {key: folder / path for key, path in options.items() if isinstance(path, Path)}
+    paths = {key: path for key, path in options.items() if isinstance(path, Path)}
+    options |= {key: folder / path for key, path in paths.items()}
     shape: Shape = cls((float(window[0]), float(window[1])), **options)
+    shape.files = {path.as_posix(): folder / path for path in paths.values()}
     return shape
