@@ -141,7 +141,8 @@ def test_cls_and_its_bands_against_enumeration(seen):
     [("4 + 0 * c", 1), ("4 + (c - 2)^2", 2), ("4 * exp(c * shift / 10)", 3), ("4 + c / 100", 3)],
 )
 def test_the_rates_decide_which_points_share_toys(background, nulls):
-    analysis = counting({"c": [1, 2, 3], "s": [2, 5]}, 7, background, shift={"value": 0, "normal": 1})
+    shift = {"shift": {"value": 0, "normal": 1}} if "shift" in background else {}
+    analysis = counting({"c": [1, 2, 3], "s": [2, 5]}, 7, background, **shift)
     result = analysis.scan(seed=1, toys=2000)
     assert (result.nulls, result.toys) == (nulls, 2000 * nulls)
     assert (result.p is None) == (nulls > 1)
