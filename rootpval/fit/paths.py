@@ -39,6 +39,8 @@ def awkward_path(model: Model, theta: Floats, column: int, side: float, bounds: 
     start, end = theta[column], bounds[int(side > 0)][column]
     origins, rays = np.tile(theta, (2, 1)), np.tile(direction, (2, 1))
     first, far = geometry.at_distance(model, origins, rays, bounds, np.array([1, _FAR]))[:, column]
+    # A peak that leaves the window never gets that far, and would be followed until rounding fakes a fit.
+    far = start + side * min(abs(far - start), _FAR**2 * abs(first - start))
 
     def points(values: Floats) -> Floats:
         return geometry.varied(theta, columns, np.append(start, values)[:, None])

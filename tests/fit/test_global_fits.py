@@ -237,3 +237,12 @@ def test_a_second_minimum_of_the_null_does_not_fake_a_signal(kind, data):
     problem = problem_of(analysis(channel, {"u": nuisance, "s": POSITIVE}, null={"s": 0}))
     assert problem.observed == pytest.approx(costs[0] - min(costs), abs=0.01)
     assert problem.statistic(problem.data).y == pytest.approx([problem.observed], abs=0.01)
+
+
+@pytest.mark.parametrize("events", [5, 50, 500])
+def test_the_mean_of_a_peak_needs_no_range(events):
+    x = np.random.default_rng(1).normal(5.3, 0.7, events)
+    samples = {"s": {"expected": "n", "shape": "gaussian", "mean": "m", "sigma": 0.7}}
+    parameters = {"n": POSITIVE | {"value": events}, "m": {"value": 5}}
+    test = analysis({"range": [-5, 15], "data": x, "samples": samples}, parameters, null={"m": 5})
+    assert problem_of(test).observed == pytest.approx(events * ((x.mean() - 5) / 0.7) ** 2, abs=1e-3)
