@@ -139,6 +139,11 @@ def rates(tables: Tables, step: Step, t: int, fixed: Floats, work: Work, stride:
         for k in range(this[MORPHS], following[MORPHS]):
             alpha = theta[tables.morphs[k, 0]]
             bend = _even_part(alpha, tables.morph_coefficients[k])[0]
+            if (
+                n == stride == 1
+            ):  # Workspaces have thousands of these, and slices would cost more than the sum.
+                content[0] += alpha * fixed[tables.morphs[k, 1]] + bend * fixed[tables.morphs[k, 2]]
+                continue
             odd, even = fixed[tables.morphs[k, 1] * stride :], fixed[tables.morphs[k, 2] * stride :]
             for i in range(n):
                 content[i] += alpha * odd[i] + bend * even[i]
@@ -228,6 +233,13 @@ def jacobian(
             if slot < 0:
                 continue
             _, slope, bend = _even_part(theta[tables.morphs[k, 0]], tables.morph_coefficients[k])
+            if n == stride == 1:
+                one_odd, one_even = fixed[tables.morphs[k, 1]], fixed[tables.morphs[k, 2]]
+                rows[slot, first] += (factor * gain[0] if len(gain) else factor) * (
+                    one_odd + slope * one_even
+                )
+                bends[slot] += bend * factor * (pulls[0] * one_even)
+                continue
             odd, even = fixed[tables.morphs[k, 1] * stride :], fixed[tables.morphs[k, 2] * stride :]
             target = rows[slot, first : first + n]
             for i in range(n):
