@@ -36,5 +36,16 @@ class Fits:
         return Fits(theta, np.full(toys, np.inf), np.full(toys, FAILED))
 
 
+def keep_lowest(best: Fits, toys: Integers, fits: Fits) -> Integers:
+    """Keep each experiment's lowest fit. Returns those for which it is one of the new `fits`."""
+    order = np.lexsort((fits.value, toys))
+    winners: Integers = order[np.unique(toys[order], return_index=True)[1]]
+    # A fit that failed may stand only if it is clearly the better one.
+    margin = 1e-3 * ((fits.status[winners] == FAILED) * 1.0 - (best.status[toys[winners]] == FAILED))
+    winners = winners[fits.value[winners] + margin < best.value[toys[winners]]]
+    best.replace(toys[winners], fits.take(winners))
+    return np.asarray(toys[winners])
+
+
 # Takes a start of shape (parameters,) or (experiments, parameters), which also sets the held parameters.
 Fitter = Callable[[Likelihood, Experiments, Floats], Fits]

@@ -5,7 +5,8 @@ import numpy as np
 from rootpval._util.arrays import Floats
 from rootpval.fit.fits import FAILED, GOOD, REFITTED, Fits, Fitter
 from rootpval.fit.minuit import fit_minuit
-from rootpval.fit.newton import fit_newton
+from rootpval.fit.newton import fit_newton, fit_noting_walls
+from rootpval.fit.restarts import elsewhere, try_starts
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 
@@ -26,9 +27,21 @@ def _from_possible_start(
     return fits
 
 
+def _fit_persistently(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
+    """Newton steps, with further tries where they stall or meet a wall."""
+    fits, at_wall = fit_noting_walls(likelihood, experiments, start)
+    # What a fit has learnt of the curvature on a long way can mislead it at the end.
+    if (toys := np.flatnonzero((fits.status == FAILED) & np.isfinite(fits.value))).size:
+        fits.replace(toys, fit_newton(likelihood, experiments.take(toys), fits.theta[toys]))
+    # Where rates must be kept from turning negative, there can be a minimum on each way round.
+    if (toys := np.flatnonzero(at_wall & np.isfinite(fits.value))).size:
+        try_starts(fit_newton, likelihood, experiments, fits, *elsewhere(likelihood, fits, toys))
+    return fits
+
+
 def fit_fast(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
     """Newton steps, and Minuit for the experiments on which they do not converge."""
-    fits = _from_possible_start(fit_newton, likelihood, experiments, start)
+    fits = _from_possible_start(_fit_persistently, likelihood, experiments, start)
     if (unsettled := np.flatnonzero(fits.status == FAILED)).size:
         again = fit_minuit(likelihood, experiments.take(unsettled), fits.theta[unsettled])
         again.status[again.status == GOOD] = REFITTED
@@ -37,13 +50,16 @@ def fit_fast(likelihood: Likelihood, experiments: Experiments, start: Floats) ->
 
 
 def fit_slow(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
-    """Minuit alone."""
-    return _from_possible_start(fit_minuit, likelihood, experiments, start)
+    """Minuit, and again from any lower point that the audit's starts lead to."""
+    fits = _from_possible_start(fit_minuit, likelihood, experiments, start)
+    toys = np.flatnonzero(np.isfinite(fits.value))
+    try_starts(fit_minuit, likelihood, experiments, fits, *elsewhere(likelihood, fits, toys))
+    return fits
 
 
 def fit_confirmed(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
-    """Newton steps, then Minuit from their answer: for the data and for audits."""
-    fast = _from_possible_start(fit_newton, likelihood, experiments, start)
+    """Newton steps, then Minuit from their answer: for the data."""
+    fast = _from_possible_start(_fit_persistently, likelihood, experiments, start)
     finer = fit_newton(likelihood, experiments, fast.theta, _FINE_TOLERANCE)
     improved = np.flatnonzero(finer.status == GOOD)
     fast.replace(improved, finer.take(improved))

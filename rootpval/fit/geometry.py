@@ -29,7 +29,7 @@ def lengths(vectors: Floats) -> Floats:
 
 def unconstrained(model: Model) -> Flags:
     flat = [isinstance(parameter.constraint, Uniform) for parameter in model.spec.parameters]
-    return np.where(model.has_prior, flat, True)
+    return np.where(model.has_prior, np.array(flat, dtype=bool), True)
 
 
 def jittered(model: Model, theta: Floats, which: Flags, seed: int = 0) -> Floats:

@@ -53,22 +53,6 @@ class MinuitCost:
         self(*values)
         return self._gradient
 
-    def curvature(self, *values: float | Floats) -> Floats:
-        """Second derivatives from one batch of gradients, where Minuit would make thousands of calls."""
-        x, likelihood, steps = np.hstack(values), self._likelihood, self._steps
-        gradient = self.grad(x)
-        moves = 1e-4 * np.where(x - self._low > self._high - x, -steps, steps)
-        points, rows = x + np.diag(moves), []
-        size = likelihood.batch_size(self._objective.experiments)
-        for part in np.split(points, range(size, len(x), size)):
-            copies = self._objective.experiments.take(np.zeros(len(part), dtype=np.int64))
-            sums = likelihood.bind(copies, self.best_theta)(np.arange(len(part)), part, curvature=False)
-            rows.append(np.where(np.isfinite(sums.value)[:, None], sums.gradient, np.nan))
-        matrix = (np.vstack(rows) - gradient) / moves[:, None]
-        matrix = np.nan_to_num((matrix + matrix.T) / 2, posinf=0, neginf=0)
-        np.fill_diagonal(matrix, np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), steps**-2.0))
-        return np.asarray(matrix)
-
     def diagonal(self, *values: float | Floats) -> Floats:
         """Rough second derivatives for MIGRAD to start from. They are positive, as it needs."""
         x, gradient, steps = np.hstack(values), self.grad(*values), self._steps
@@ -126,16 +110,3 @@ def _migrad(cost: MinuitCost) -> bool:
             if attempt and cost.best_value > before - 1e-4:
                 return True
     return False
-
-
-def errors(likelihood: Likelihood, experiment: Experiments, theta: Floats) -> Floats:
-    """HESSE errors of all parameters at a minimum. NaN for those that are held, profiled or at a bound."""
-    result = np.full(len(theta), np.nan)
-    cost = MinuitCost(likelihood, experiment, theta)
-    inside = (cost.start > likelihood.low[likelihood.free]) & (cost.start < likelihood.high[likelihood.free])
-    if inside.any():
-        minuit = cost.minuit(inside=False, hessian=cost.curvature)
-        minuit.fixed, minuit.strategy = ~inside, 1
-        if minuit.hesse().covariance is not None:
-            result[likelihood.free[inside]] = np.array(minuit.errors)[inside]
-    return result

@@ -10,9 +10,11 @@ from rootpval._util.sizes import MAX_SEARCH_POINTS
 from rootpval.errors import InputError
 from rootpval.fit import geometry
 from rootpval.fit.cover import cover
-from rootpval.fit.fits import FAILED, Fits, Fitter
+from rootpval.fit.fits import Fits, Fitter, keep_lowest
+from rootpval.fit.folds import Folds, gaussian_folds
 from rootpval.fit.geometry import Bounds
 from rootpval.fit.newton import fit_newton
+from rootpval.fit.restarts import try_starts
 from rootpval.fit.screen import Screen
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
@@ -23,6 +25,7 @@ REFERENCE_SIGNAL = 3.0
 _SPACING = 1.8
 _ROUGH_TOLERANCE = 0.05
 _POLISHED = 4
+_MOST_ROUNDS = 12
 _FOLD_REACH = 4.0  # standard deviations of a constraint, which makes its steps one each
 
 
@@ -74,41 +77,51 @@ def position_grid(binned: Model, theta: Floats, column: int, box: Bounds) -> Gri
     )
 
 
-def fold_grids(binned: Model, theta: Floats, free: Flags, least: float, most: int) -> list[Grid]:
-    """Starts on either side of the `most` deepest folds that the free parameters have beyond `least`."""
+def fold_grids(binned: Model, theta: Floats, free: Flags, least: float, most: int) -> list[Grid | Folds]:
+    """Starts on either side of the `most` deepest folds beyond `least`, and for all Gaussian ones."""
+    others = free & ~binned.in_shapes
+    others[binned.constraints.gaussian[binned.constraints.plain]] = False
     loose, (low, high) = geometry.unconstrained(binned), binned.plausible
     # A coupling without a range is followed far beyond its plausible values.
     wide = np.clip([low - 10 * (high - low), high + 10 * (high - low)], binned.low, binned.high)
     low, high = np.where(loose, wide, binned.prior_interval(_FOLD_REACH))
-    depths = geometry.folds(binned, theta, free & ~binned.in_shapes, (low, high))
-    grids = []
+    depths = geometry.folds(binned, theta, others, (low, high))
+    grids: list[Grid | Folds] = []
     for column in np.argsort(-depths, kind="stable")[: min(most, int((depths > least).sum()))]:
         shares = np.linspace(0.03, 0.97, 8) if loose[column] else np.array([0.35, 0.65])
         grid = line(binned, column, low[column] + shares * (high - low)[column])
         grids.append(replace(grid, held=binned.mask([])))
-    return grids
+    return grids + gaussian_folds(binned, theta, free)
 
 
 class Search:
     """The best fit of the `free` parameters: from the start, then over each grid in turn."""
 
-    def __init__(self, model: Model, free: Flags, bounds: Bounds, grids: Sequence[Grid] = ()) -> None:
+    def __init__(self, model: Model, free: Flags, bounds: Bounds, grids: Sequence[Grid | Folds] = ()) -> None:
         self.likelihood = Likelihood(model, free, bounds)
-        self._stages = [(grid, Likelihood(model, free & ~grid.held, bounds)) for grid in grids]
+        self._stages = [
+            (grid, Likelihood(model, free & ~grid.held, bounds)) for grid in grids if isinstance(grid, Grid)
+        ]
+        self._folds = next((folds for folds in grids if isinstance(folds, Folds)), None)
 
     def __call__(self, fitter: Fitter, experiments: Experiments, start: Floats) -> Fits:
         best = fitter(self.likelihood, experiments, start)
         for grid, rough in self._stages:
             toys, starts = _candidates(grid, rough, experiments, start)
-            fits = fitter(self.likelihood, experiments.take(toys), starts)
-            order = np.lexsort((fits.value, toys))
-            winners = order[np.unique(toys[order], return_index=True)[1]]
-            # A fit that failed may stand only if it is clearly the better one.
-            margin = 1e-3 * ((fits.status[winners] == FAILED) * 1.0 - (best.status[toys[winners]] == FAILED))
-            winners = winners[fits.value[winners] + margin < best.value[toys[winners]]]
-            best.replace(toys[winners], fits.take(winners))
+            keep_lowest(best, toys, fitter(self.likelihood, experiments.take(toys), starts))
             start = best.theta
+        if self._folds:
+            self._unfold(self._folds, fitter, experiments, best)
         return best
+
+    def _unfold(self, folds: Folds, fitter: Fitter, experiments: Experiments, best: Fits) -> None:
+        """Move one parameter at a time to its other minimum, for as long as that helps."""
+        active = np.flatnonzero(np.isfinite(best.value))
+        for _ in range(_MOST_ROUNDS):
+            if not active.size:
+                return
+            rows, starts = folds.starts(experiments.take(active), best.theta[active])
+            active = try_starts(fitter, self.likelihood, experiments, best, active[rows], starts)
 
 
 def _candidates(
@@ -154,6 +167,6 @@ def search_for_data(model: Model, binned: Model, free: Flags, theta: Floats) -> 
     """A search that does not trust the starts of peaks and folded parameters. It visits each twice."""
     bounds, generic = (model.low, model.high), geometry.jittered(binned, theta, free)
     columns = geometry.winding(binned, generic, free & geometry.unconstrained(model), bounds)
-    grids = [position_grid(binned, generic, column, bounds) for column in columns]
-    grids += fold_grids(binned, generic, free, least=0.05, most=12)
+    peaks = [position_grid(binned, generic, column, bounds) for column in columns]
+    grids = [*peaks, *fold_grids(binned, generic, free, least=0.05, most=12)]
     return Search(model, free, bounds, grids * min(len(grids), 2))

@@ -1,16 +1,22 @@
-"""Compiled Newton steps with bounds, a line search and secant corrections."""
+"""Compiled Newton steps with bounds, a line search and secant corrections.
+
+Nothing in the likelihood stops the rate of an empty bin at zero. Once a trial crosses such a wall, a fraction
+of an event there acts as a logarithmic barrier, which is lowered in stages (Fiacco and McCormick, 1968).
+"""
 
 import math
 from typing import NamedTuple
 
-from rootpval._util.arrays import Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval._util.compiled import inlined, kernel
-from rootpval._util.ordered import dot
-from rootpval.model.likelihood_kernels import Sums
+from rootpval._util.ordered import dot, fma
+from rootpval.model.likelihood_kernels import Barrier, Sums
+from rootpval.model.rate_kernels import fill
 
 FRESH, SEARCHING, CONVERGED, STALLED, IMPOSSIBLE = range(5)
 MEMORY = 6
-_FORGETS = -1
+# In events. The minimum with a barrier lies this much above the true one, for each wall that it leans on.
+_FIRST_BARRIER, _LAST_BARRIER, _LOWERING = 0.02, 1e-6, 0.1
 
 
 class State(NamedTuple):
@@ -28,6 +34,8 @@ class State(NamedTuple):
     moves: Floats  # (experiments, MEMORY, free): recent changes of x
     changes: Floats  # and of the gradient
     remembered: Integers
+    walls: Integers  # how many the barrier covers
+    lowered: Flags  # whether the step is the first since the barrier was lowered
     damping: Floats
     stiffness: Floats  # the largest curvature that each parameter has had of late
 
@@ -43,18 +51,28 @@ class Scratch(NamedTuple):
 
 
 @inlined
+def _reduced(value: float, row: Floats, other: Floats, length: int) -> float:
+    """`value` minus a dot product. Vectors would have to wait for short rows that were only just written."""
+    if length > 12:
+        return value - dot(row[:length], other)
+    for k in range(length):
+        value = fma(-row[k], other[k], value)
+    return value
+
+
+@inlined
 def _cholesky(a: Floats) -> None:
     """In place, with the inverse of each pivot on the diagonal. Degenerate directions get a small pivot."""
     for i in range(len(a)):
         for j in range(i):
-            a[i, j] = (a[i, j] - dot(a[i, :j], a[j])) * a[j, j]
-        a[i, i] = 1 / math.sqrt(max(a[i, i] - dot(a[i, :i], a[i]), 1e-12 * a[i, i]))
+            a[i, j] = _reduced(a[i, j], a[i], a[j], j) * a[j, j]
+        a[i, i] = 1 / math.sqrt(max(_reduced(a[i, i], a[i], a[i], i), 1e-12 * a[i, i]))
 
 
 @inlined
 def _substitute(a: Floats, x: Floats) -> None:
     for i in range(len(a)):
-        x[i] = (x[i] - dot(a[i, :i], x)) * a[i, i]
+        x[i] = _reduced(x[i], a[i], x, i) * a[i, i]
     for i in range(len(a) - 1, -1, -1):
         x[i] *= a[i, i]
         solved, row = x[i], a[i]
@@ -79,12 +97,14 @@ def _factorise(sums: Sums, t: int, x: Floats, scratch: Scratch) -> None:
             a[i, i] = pivot if pivot > 0 else _flat_curvature(sums.gradient[t, i], x[i])
     else:
         # Woodbury's identity needs a diagonal, which free parameters borrow from their own curvature.
+        # So do very stiff ones, whose steps would be lost in rounding.
         rows = sums.rows[t]
+        fill(scratch.scaled, 0.0)
+        for b in range(len(rows)):
+            for i in range(len(x)):
+                scratch.scaled[i] += rows[b, i] ** 2
         for i in range(len(x)):
-            pivot = diagonal[i]
-            if pivot == 0:
-                for b in range(len(rows)):
-                    pivot += 1e-7 * rows[b, i] ** 2
+            pivot = max(diagonal[i], 1e-7 * scratch.scaled[i])
             scratch.inverse[i] = moving[i] / (
                 pivot if pivot > 0 else _flat_curvature(sums.gradient[t, i], x[i])
             )
@@ -174,10 +194,11 @@ def _plan_step(
 
 @inlined
 def _accept(sums: Sums, t: int, state: State, toy: int, theta: Floats) -> None:
-    near = state.status[toy] == SEARCHING and state.value[toy] - sums.value[t] < 0.3
+    near = (
+        state.status[toy] == SEARCHING and state.value[toy] - sums.value[t] < 0.3 and not state.lowered[toy]
+    )
     k = state.remembered[toy] % MEMORY
-    if state.remembered[toy] != _FORGETS:
-        state.remembered[toy] = state.remembered[toy] + 1 if near else 0
+    state.remembered[toy] = state.remembered[toy] + 1 if near else 0
     for i in range(state.x.shape[1]):
         state.moves[toy, k, i] = state.trial[toy, i] - state.x[toy, i]
         state.changes[toy, k, i] = sums.gradient[t, i] - state.gradient[toy, i]
@@ -202,6 +223,21 @@ def _damp(sums: Sums, t: int, state: State, toy: int, length: float, near: bool)
 
 
 @inlined
+def _blame(sums: Sums, t: int, state: State, toy: int) -> bool:
+    """Learn from a small overshoot how stiff its main cause is. Returns whether that is news."""
+    worst, curvature, most = 0, 0.0, 0.0
+    for i in range(state.x.shape[1]):
+        move, change = state.trial[toy, i] - state.x[toy, i], sums.gradient[t, i] - state.gradient[toy, i]
+        if move * change > most:
+            worst, curvature, most = i, change / move, move * change
+    if not 0 < most < 4:
+        return False
+    known = state.stiffness[toy, worst]
+    state.stiffness[toy, worst] = max(known, curvature)
+    return bool(curvature > 100 * known)
+
+
+@inlined
 def _lost_its_slope(sums: Sums, t: int, state: State, toy: int, low: Floats, high: Floats) -> bool:
     """Whether the trial has landed on a bound that it could never leave, as a squared coupling's zero is."""
     for i in range(len(low)):
@@ -211,15 +247,47 @@ def _lost_its_slope(sums: Sums, t: int, state: State, toy: int, low: Floats, hig
     return False
 
 
+@inlined
+def _hides_a_rate(theta: Floats, before: Floats, reach: Floats) -> bool:
+    """Whether a profiled factor has collapsed. It does so for any rate, however wild, and never recovers."""
+    collapsed = 0
+    for i in range(len(theta)):
+        collapsed += (theta[i] < before[i] - reach[i]) & (theta[i] < before[i] / 2)
+    return collapsed > 0
+
+
+@inlined
+def _is_rounding(state: State, toy: int) -> bool:
+    """Whether what a stalled fit has left to gain is negligible, or lies in the last digits of its point."""
+    noise = 0.0
+    for i in range(state.x.shape[1]):
+        noise += 1e-14 * abs(state.gradient[toy, i] * state.x[toy, i])
+    return bool(state.gain[toy] < 1e-4 + min(noise, 0.1))
+
+
+@inlined
+def _next_length(state: State, toy: int, fall: float, barrier: float) -> float:
+    """The share of the next step to try first, after a trial that lowered the value by `fall`."""
+    length = state.length[toy]
+    if state.status[toy] == FRESH:
+        return 1.0
+    # Beating the parabola means climbing out of a logarithm, where plain steps only double.
+    if length >= 1 and fall > 1.3 * state.gain[toy] > 0.3 * (barrier if barrier else 1.0):
+        return float(3 * length)
+    # In a curved valley, the next step will be cut short too.
+    return float(2 * length) if length < 0.35 else 1.0
+
+
 @kernel
 def advance(
     sums: Sums,
     toys: Integers,
     theta: Floats,
     state: State,
-    caution: Integers,
+    barrier: Barrier,
     low: Floats,
     high: Floats,
+    reach: Floats,
     tolerance: float,
     trusting: float,
     scratch: Scratch,
@@ -227,44 +295,57 @@ def advance(
     """Judge each experiment's trial point by `sums`, and either finish or choose the next.
 
     A fit ends when its next step promises less than `tolerance`, or less than `trusting` if the last one
-    kept its promise. The value then includes that gain.
+    kept its promise. The value then includes that gain. `reach` is how far each profiled factor may collapse.
     """
     for t in range(len(toys)):
         toy, value = toys[t], sums.value[t]
-        fresh, length = state.status[toy] == FRESH, state.length[toy]
-        slope = length * dot(state.gradient[toy], state.step[toy])
+        fresh, length, events = state.status[toy] == FRESH, state.length[toy], barrier.events[toy]
+        slope, fall = length * dot(state.gradient[toy], state.step[toy]), state.value[toy] - value
+        # Lowering a barrier needs the distance to each wall within a tenth.
+        enough = 0.003 * events if events else tolerance
+        damped = sums.matrix.size > 0 and not events  # A barrier's curvature is no measure for damping.
         if not fresh and value < math.inf and _lost_its_slope(sums, t, state, toy, low, high):
             length *= 0.7
-        elif value < math.inf and (fresh or value <= state.value[toy] + 1e-4 * slope):
-            # Beating the parabola means climbing out of a logarithm, where plain steps only double.
-            outrun = not fresh and length >= 1 and state.value[toy] - value > 1.3 * state.gain[toy] > 0.3
-            as_promised = (
-                length == 1 and abs(state.value[toy] - value - state.gain[toy]) < 0.1 * state.gain[toy]
-            )
-            _damp(sums, t, state, toy, length, state.value[toy] - value < 1)
+        elif not fresh and value < state.value[toy] and _hides_a_rate(theta[toy], state.theta[toy], reach):
+            length *= 0.3
+        elif value < math.inf and (fresh or fall >= -1e-4 * slope):
+            if damped:
+                _damp(sums, t, state, toy, length, fall < 1)
+            if not events and length == 1 and abs(fall - state.gain[toy]) < 0.1 * state.gain[toy]:
+                enough = trusting
+            length = _next_length(state, toy, fall, events)
             _accept(sums, t, state, toy, theta[toy])
             gain = state.gain[toy] = _plan_step(sums, t, state, toy, low, high, scratch)
-            state.status[toy], length = SEARCHING, 3 * length if outrun else 1.0
-            if -1e-9 <= gain * (1 + 30 * state.damping[toy]) < (trusting if as_promised else tolerance):
+            if fresh and state.lowered[toy]:  # This share takes each rate down as far as the barrier went.
+                for i in range(len(low)):
+                    state.step[toy, i] *= _LOWERING
+            state.lowered[toy] = fresh and state.lowered[toy]
+            if not -1e-9 <= gain * (1 + 30 * damped * state.damping[toy]) < enough:
+                state.status[toy] = SEARCHING if 0 < gain < math.inf else STALLED
+            elif events > max(0.15 * tolerance, _LAST_BARRIER):
+                barrier.events[toy], state.lowered[toy] = _LOWERING * events, True
+                state.status[toy], length = FRESH, 0.0
+            else:
                 state.status[toy] = CONVERGED
                 state.value[toy] -= gain
-            elif not 0 < gain < math.inf:
-                state.status[toy] = STALLED
+        elif fresh and length == 0:
+            length = -0.01  # The best point lies on the new wall itself, so back away from it.
         elif fresh:
             state.status[toy] = IMPOSSIBLE
         elif length > 1:
             length = 1.0
-        elif value == math.inf and caution[toy] < 1 + (length < 1e-3):
-            caution[toy], state.status[toy], length = caution[toy] + 1, FRESH, 0.0
-        elif value == math.inf and state.remembered[toy] > 0:
-            # The secants have unlearnt the curvature that keeps a rate from crossing zero.
-            state.remembered[toy], state.status[toy], length = _FORGETS, FRESH, 0.0
-        elif -slope < 1e-3 * tolerance:
-            state.status[toy] = STALLED
+        elif barrier.walls[toy] > state.walls[toy]:
+            barrier.events[toy] = events if events else _FIRST_BARRIER
+            state.walls[toy], state.lowered[toy] = barrier.walls[toy], False
+            state.status[toy], length = FRESH, 0.0
+        elif value < math.inf and damped and _blame(sums, t, state, toy):
+            state.status[toy], length = FRESH, 0.0
+        elif -slope < 1e-3 * enough:
+            state.status[toy] = CONVERGED if not events and _is_rounding(state, toy) else STALLED
         elif value == math.inf:
             length *= 0.4
         else:
-            length *= min(max(-slope / (2 * (value - state.value[toy] - slope)), 0.1), 0.5)
+            length *= min(max(slope / (2 * (fall + slope)), 0.1), 0.5)
         state.length[toy] = length
         for i in range(len(low)):
             state.trial[toy, i] = min(max(state.x[toy, i] + length * state.step[toy, i], low[i]), high[i])

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rootpval.fit.minuit import errors
+from rootpval.fit.covariance import covariance
 from rootpval.inference.fitted_model import FittedModel
-from rootpval.model.likelihood import Likelihood
 from rootpval.results.arrays import Spectra
 from rootpval.toys.estimate import Estimate
 
@@ -20,7 +19,7 @@ def parameter_table(fitted: FittedModel) -> dict[str, dict[str, Any]]:
         return {}
     sigmas = np.full(len(best), np.nan)
     if fitted.data is not None:
-        sigmas = errors(Likelihood(model, model.free), fitted.data, best)
+        sigmas = np.sqrt(np.diagonal(covariance(fitted.cells, fitted.data, best, model.free)))
     pulls, constraints = np.full(len(best), np.nan), model.constraints
     with np.errstate(all="ignore"):
         pulls[constraints.gaussian] = constraints.global_normal_means(best[None])[0]

@@ -40,18 +40,21 @@ class Cells:
 
     def counts(self, experiments: Experiments) -> Floats:
         """The experiments' events in each bin of the binned model."""
-        counts: list[Any] = [experiments.counts]
-        for mesh, events in zip(self.meshes, experiments.events, strict=True):
-            toys, cells = len(experiments), len(mesh) - 1
-            places = np.searchsorted(mesh[1:-1], events.values, "right") + cells * np.arange(toys)[:, None]
-            counts.append(
-                np.bincount(places.ravel(), events.present.ravel(), toys * cells).reshape(toys, cells)
-            )
-        return np.hstack(counts)
+        return counts_on(self.meshes, experiments)
 
     def slopes(self, channel: int, theta: Floats) -> Floats:
         """The change of ln(density) across each cell, of shape (points, cells)."""
         return _slopes(self.model.density(channel, theta, _nodes(self.meshes[channel])))
+
+
+def counts_on(meshes: Sequence[Floats], experiments: Experiments) -> Floats:
+    """The counts in the bins, then in the cells of a mesh for each unbinned channel."""
+    counts: list[Any] = [experiments.counts]
+    for mesh, events in zip(meshes, experiments.events, strict=True):
+        toys, cells = len(experiments), len(mesh) - 1
+        places = np.searchsorted(mesh[1:-1], events.values, "right") + cells * np.arange(toys)[:, None]
+        counts.append(np.bincount(places.ravel(), events.present.ravel(), toys * cells).reshape(toys, cells))
+    return np.hstack(counts)
 
 
 def cut_into_cells(

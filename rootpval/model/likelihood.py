@@ -8,13 +8,15 @@ import numpy as np
 from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval.model.block import Layout
 from rootpval.model.experiments import Experiments
-from rootpval.model.likelihood_kernels import Observed, Parabolas, Sums, add_block, add_parabolas
+from rootpval.model.likelihood_kernels import Barrier, Observed, Parabolas, Sums, add_block, add_parabolas
 
 if TYPE_CHECKING:
     from rootpval.model.model import Model
 
 _CACHED_VALUES = 1_200_000
 _NO_ROWS = np.empty((0, 0))
+_NO_WALLS = np.empty((0, 0), dtype=bool)
+_NO_BARRIER = Barrier(np.empty(0), np.empty(0, dtype=np.int64))
 
 # glibc hands freed blocks above a threshold back to the system, and faulting them in again costs more than
 # the arithmetic on them. Freeing one large block raises the threshold, as any large array would
@@ -36,6 +38,8 @@ class Likelihood:
     ----------
     free
         The parameters that a fitter has to move, in the order of the gradient.
+    is_free
+        For each parameter, whether it is one of those or profiled.
     """
 
     def __init__(
@@ -46,7 +50,7 @@ class Likelihood:
         *,
         profile: bool = True,
     ) -> None:
-        self.model = model
+        self.model, self.is_free = model, free
         self.low: Floats = model.low if bounds is None else bounds[0]
         self.high: Floats = model.high if bounds is None else bounds[1]
         profiled = np.full(model.bin_count, -1)
@@ -89,16 +93,16 @@ class Likelihood:
         rates = np.empty((toys, layout.block.bins * stride))
         with np.errstate(all="ignore"):
             sizes, fixed = np.full(toys, rates.shape[1]), layout.fixed_rows(theta, x)
-            observed = Observed(_NO_ROWS, sizes, fixed, np.empty(0), stride, layout.block.binned)
+            observed = Observed(_NO_ROWS, sizes, fixed, _NO_WALLS, stride, layout.block.binned)
             step = layout.step(theta, lambda: x, stride)
-        work, caution = layout.work(stride), np.zeros(toys, dtype=np.int64)
+        work = layout.work(stride)
         add_block(
             layout.tables,
             step,
             observed,
             self.parabolas,
             np.arange(toys),
-            caution,
+            _NO_BARRIER,
             work,
             self.sums(0),
             rates,
@@ -120,23 +124,27 @@ class Objective:
     ----------
     theta
         Each experiment's whole parameter point at its latest evaluation.
-    caution
-        1 for an experiment whose fit has run into a negative rate, and 2 if it goes on doing so.
+    barrier
+        Off until a fitter raises it.
     """
 
     def __init__(self, likelihood: Likelihood, experiments: Experiments, theta: Floats) -> None:
         self.likelihood, self.experiments = likelihood, experiments
         model, toys = likelihood.model, len(experiments)
         self.theta = np.array(np.broadcast_to(theta, (toys, theta.shape[-1])), order="C")
-        self.caution = np.zeros(toys, dtype=np.int64)
+        self.barrier = Barrier(np.zeros(toys), np.zeros(toys, dtype=np.int64))
         self._parabolas = likelihood.parabolas._replace(
             global_normals=np.ascontiguousarray(experiments.global_normals)
         )
         self._points = [_NO_ROWS] * bool(model.bins)
         self._observed = []
         if model.bins:
-            counts, sizes = np.ascontiguousarray(experiments.counts), np.full(toys, model.bin_count)
-            self._observed.append(Observed(counts, sizes, model.blocks[0].pool[None], np.empty(0), 1, True))
+            counts, sizes = (
+                np.array(experiments.counts, np.float64, order="C"),
+                np.full(toys, model.bin_count),
+            )
+            walls = np.zeros(counts.shape, dtype=bool)
+            self._observed.append(Observed(counts, sizes, model.blocks[0].pool[None], walls, 1, True))
         unbinned = zip(
             likelihood.layouts[bool(model.bins) :],
             model.unbinned,
@@ -148,11 +156,11 @@ class Objective:
             start = 1 + len(guards)
             x = np.empty((toys, start + events.values.shape[1]))
             x[:, 0], x[:, 1:start], x[:, start:] = channel.edges[0], guards, events.values
-            widths = np.full(len(guards), np.ptp(channel.edges) / start)
+            walls = np.zeros((toys, len(guards)), dtype=bool)
             with np.errstate(all="ignore"):
                 fixed = layout.fixed_rows(self.theta, x)
             self._points.append(x)
-            self._observed.append(Observed(_NO_ROWS, events.sizes + start, fixed, widths, x.shape[1], False))
+            self._observed.append(Observed(_NO_ROWS, events.sizes + start, fixed, walls, x.shape[1], False))
         self._work = [
             layout.work(o.stride) for layout, o in zip(likelihood.layouts, self._observed, strict=True)
         ]
@@ -168,7 +176,7 @@ class Objective:
             ):
                 step = layout.step(theta, partial(_rows_of, x, toys), observed.stride)
                 add_block(
-                    layout.tables, step, observed, self._parabolas, toys, self.caution, work, sums, _NO_ROWS
+                    layout.tables, step, observed, self._parabolas, toys, self.barrier, work, sums, _NO_ROWS
                 )
             add_parabolas(theta, likelihood.slots, self._parabolas, toys, sums)
             if likelihood.model.constraints.has_curved_terms:

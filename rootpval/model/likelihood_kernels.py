@@ -7,7 +7,7 @@ integral, then the guard points where the density must not be negative, then the
 import math
 from typing import NamedTuple
 
-from rootpval._util.arrays import Floats, Integers
+from rootpval._util.arrays import Flags, Floats, Integers
 from rootpval._util.compiled import inlined, kernel
 from rootpval._util.ordered import dot, dots, products
 from rootpval.model.rate_kernels import Step, Tables, Work, fix_total_slopes, fix_totals, jacobian, rates
@@ -15,14 +15,21 @@ from rootpval.model.vectorised import log
 
 
 class Observed(NamedTuple):
-    """What stays the same during a fit, a row per experiment."""
+    """What a fit is made to, a row per experiment."""
 
     counts: Floats  # empty when unbinned
     sizes: Integers  # the used length of each row
     fixed: Floats  # a single row when all experiments share it
-    guard_widths: Floats
+    walls: Flags  # the empty bins, or the guard points, whose rate has been seen below zero
     stride: int  # the padded length of a row, or 1 when binned
     binned: bool
+
+
+class Barrier(NamedTuple):
+    """A fraction of an event at each wall keeps a fit off it. One entry per experiment."""
+
+    events: Floats
+    walls: Integers  # how many are known
 
 
 class Parabolas(NamedTuple):
@@ -58,6 +65,9 @@ def _profile(
             continue
         scaled, rest, width = work.scaled[b], work.rate[b], parabolas.widths[p]
         best = parabolas.centres[p] + width * parabolas.global_normals[toy, parabolas.columns[p]]
+        if scaled < 0 and rest == 0:  # A factor of zero must not hide a negative rate.
+            work.rate[b] = scaled
+            continue
         if scaled != 0:
             variance = (scaled * width) ** 2
             half = (scaled * best + rest - variance) / 2
@@ -70,7 +80,7 @@ def _profile(
 
 
 @inlined
-def _binned_terms(counts: Floats, work: Work, caution: int) -> float:
+def _binned_terms(counts: Floats, work: Work) -> float:
     """Half the deviance, which keeps its digits at huge counts."""
     impossible = 0
     for b in range(len(counts)):  # Without branches, so that it vectorises.
@@ -82,19 +92,21 @@ def _binned_terms(counts: Floats, work: Work, caution: int) -> float:
     for b in range(len(counts)):
         n, inverse = counts[b], work.root_weight[b]
         work.residual[b], work.root_weight[b] = 1 - n * inverse, math.sqrt(n) * inverse
-    for b in range(len(counts) if caution else 0):
-        if counts[b] == 0:
-            work.root_weight[b] = _barrier(work.rate[b], caution)
     return math.inf if impossible else value
 
 
 @inlined
-def _barrier(expected: float, caution: int) -> float:
-    """An empty bin has no curvature. A little more than its Fisher information stops steps short of zero."""
-    if caution and expected > 1e-200:
-        return 1 / math.sqrt(0.8 * expected)
-    # Holding a rate that is zero also keeps it from rising, so that is the last resort.
-    return 1e8 if caution > 1 else 0.0
+def _mark_walls(observed: Observed, toy: int, work: Work) -> int:
+    """Returns how many are new."""
+    walls, new = observed.walls[toy], 0
+    for b in range(len(walls)):
+        negative = (
+            work.rate[b] < 0 and observed.counts[toy, b] == 0 if observed.binned else work.rate[1 + b] < 0
+        )
+        if negative and not walls[b]:
+            walls[b] = True
+            new += 1
+    return new
 
 
 @inlined
@@ -114,14 +126,16 @@ def _sum_of_logs(rate: Floats) -> float:
 
 
 @inlined
-def _unbinned_terms(guard_widths: Floats, size: int, work: Work, caution: int) -> float:
-    start = 1 + len(guard_widths)
+def _unbinned_terms(walls: Flags, barrier: float, size: int, work: Work) -> float:
+    start, value = 1 + len(walls), work.rate[0]
     work.residual[0], work.root_weight[0] = 1.0, 0.0
     for i in range(1, start):
-        if not work.rate[i] >= 0:
+        density, work.residual[i], work.root_weight[i] = work.rate[i], 0.0, 0.0
+        if not density >= 0:
             return math.inf
-        width = guard_widths[i - 1]
-        work.residual[i], work.root_weight[i] = 0.0, width * _barrier(width * work.rate[i], caution)
+        if barrier > 0 and walls[i - 1]:
+            value -= barrier * math.log(density)
+            work.residual[i], work.root_weight[i] = -barrier / density, math.sqrt(barrier) / density
     rate, residual, root_weight = (
         work.rate[start:size],
         work.residual[start:size],
@@ -132,7 +146,7 @@ def _unbinned_terms(guard_widths: Floats, size: int, work: Work, caution: int) -
         impossible += not rate[i] > 0
         root_weight[i] = 1 / rate[i]
         residual[i] = -root_weight[i]
-    return math.inf if impossible or not work.rate[0] >= 0 else work.rate[0] - _sum_of_logs(rate)
+    return math.inf if impossible or not work.rate[0] >= 0 else value - _sum_of_logs(rate)
 
 
 @inlined
@@ -167,7 +181,7 @@ def add_block(
     observed: Observed,
     parabolas: Parabolas,
     toys: Integers,
-    caution: Integers,
+    barrier: Barrier,
     work: Work,
     sums: Sums,
     only_rates: Floats,
@@ -178,6 +192,9 @@ def add_block(
         size, fixed = observed.sizes[toy], observed.fixed[toy if len(observed.fixed) > 1 else 0]
         rates(tables, step, t, fixed, work, observed.stride, size)
         if observed.binned and not len(only_rates):
+            for b in range(size if barrier.walls[toy] else 0):
+                if observed.walls[toy, b]:
+                    observed.counts[toy, b] = barrier.events[toy]
             _profile(tables, step.theta[t], observed.counts[toy], parabolas, toy, work)
         fix_totals(tables, work, size, observed.binned)
         if len(only_rates):
@@ -186,10 +203,13 @@ def add_block(
             continue
 
         if observed.binned:
-            sums.value[t] += _binned_terms(observed.counts[toy], work, caution[toy])
+            sums.value[t] += _binned_terms(observed.counts[toy], work)
         else:
-            sums.value[t] += _unbinned_terms(observed.guard_widths, size, work, caution[toy])
-        if not (sums.value[t] < math.inf and len(work.jacobian)):
+            sums.value[t] += _unbinned_terms(observed.walls[toy], barrier.events[toy], size, work)
+        if not sums.value[t] < math.inf:
+            barrier.walls[toy] += _mark_walls(observed, toy, work)
+            continue
+        if not len(work.jacobian):
             continue
         jacobian(tables, step, t, fixed, work, observed.stride, size, sums.bends[t])
         fix_total_slopes(tables, work, size, observed.binned)

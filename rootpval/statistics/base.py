@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from rootpval._util.arrays import Floats, Integers
+from rootpval.fit.audit import shortfall
 from rootpval.fit.fits import GOOD, Fits, Fitter
-from rootpval.fit.minuit import fit_minuit
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
@@ -92,10 +92,8 @@ class Statistic(ABC):
         return other
 
     def audit(self, experiments: Experiments, values: Values, toys: Integers) -> float:
-        """The most by which Minuit, started at these toys' fits, lowers -2 ln L."""
-        largest = 0.0
-        for likelihood, fits in zip(self.likelihoods, values.fits, strict=True):
-            if (finite := toys[np.isfinite(fits.value[toys])]).size:
-                again = fit_minuit(likelihood, experiments.take(finite), fits.theta[finite])
-                largest = max(largest, 2 * float((fits.value[finite] - again.value).max()))
-        return largest
+        """The most by which further fits to these toys change -2 ln L."""
+        return max(
+            shortfall(self.likelihoods, experiments.take(toy), [fits.take(toy) for fits in values.fits])
+            for toy in toys[:, None]
+        )

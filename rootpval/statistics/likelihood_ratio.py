@@ -30,15 +30,17 @@ class LikelihoodRatio(Statistic):
 
     def __init__(self, cells: Cells, hypotheses: NestedHypotheses, fitter: Fitter) -> None:
         self.hypotheses, self.fitter = hypotheses, fitter
-        nuisance_starts = hypotheses.folds + hypotheses.peaks
-        self._null = Search(cells.model, hypotheses.null_free, hypotheses.bounds, nuisance_starts)
+        self._null = Search(
+            cells.model, hypotheses.null_free, hypotheses.bounds, [*hypotheses.folds, *hypotheses.peaks]
+        )
         # The slope of a square root is infinite at its bound, so fits stop a hair short of it.
         self._inside = low, high = hypotheses.bounds[0].copy(), hypotheses.bounds[1].copy()
         for path in hypotheses.paths:
             for bound in (low, high):
                 if bound[path.column] == hypotheses.theta[path.column]:
                     bound[path.column] = path.values[0]
-        starts = self._grids(cells) + nuisance_starts
+        peaks = [grid for grid in hypotheses.peaks if grid.columns[0] not in hypotheses.searched]
+        starts = [*self._grids(cells), *hypotheses.folds, *peaks, *hypotheses.shapes]
         self._alternative = Search(cells.model, hypotheses.free, self._inside, starts)
         self.likelihoods = (self._null.likelihood, self._alternative.likelihood)
 
@@ -71,6 +73,8 @@ class LikelihoodRatio(Statistic):
 
     def _screened(self, cells: Cells, grid: Grid) -> Grid:
         hypotheses = self.hypotheses
+        if (hypotheses.null_free & geometry.unconstrained(cells.binned))[grid.columns].any():
+            return grid  # The null fit would move along with the signal.
         origins, sides = (
             geometry.varied(hypotheses.theta, grid.columns, grid.values),
             hypotheses.sides(hypotheses.pois[0]),
@@ -115,7 +119,7 @@ class Saturated(Statistic):
         self.theta, self.fitter = theta, fitter
         free, bounds = model.free & ~model.mask(tested), (model.low, model.high)
         folds, peaks = nuisance_grids(cells.binned, theta, free, bounds)
-        self._null = Search(model, free, bounds, folds + peaks)
+        self._null = Search(model, free, bounds, [*folds, *peaks])
         self.likelihoods = (self._null.likelihood,)
         measured = len(model.constraints.gaussian) + len(model.constraints.gamma)
         measured += int((model.expected(theta[None]) > 0).sum())
