@@ -7,10 +7,11 @@ import numpy as np
 from rootpval._util.arrays import Floats
 
 _SMALLEST_HALF = 2.0**-15
+_BOXES_AT_ONCE = 256
 
 
 def cover(
-    embed: Callable[[Floats], Floats], dimensions: int, spacing: float, most: int
+    embed: Callable[[Floats], Floats], dimensions: int, spacing: float, most: int, *, give_up: bool = False
 ) -> tuple[Floats, bool]:
     """Cut the cube into boxes whose images are at most `spacing` across.
 
@@ -20,6 +21,8 @@ def cover(
         Maps points (n, dimensions) to vectors. A row of NaN marks a place that does not matter.
     most
         The largest number of boxes.
+    give_up
+        Stop as soon as `most` proves too few. The points are then of no use.
 
     Returns
     -------
@@ -31,9 +34,14 @@ def cover(
     finished: list[tuple[Floats, Floats]] = []
     room, complete = most - 1, True
     while len(centres):
-        extents = _extents(embed, centres, halves) / spacing
+        extents, together = np.zeros(centres.shape), _BOXES_AT_ONCE if give_up else len(centres)
+        for start in range(0, len(centres), together):
+            some = slice(start, start + together)
+            extents[some] = _extents(embed, centres[some], halves[some]) / spacing
+            pieces = np.ceil(np.clip(extents.max(axis=1), 1, 8 if dimensions == 1 else 3)).astype(int)
+            if give_up and (pieces - 1).sum() > room:
+                return centres, False
         axes = np.argmax(extents * (1 + 1e-3 * halves), axis=1)
-        pieces = np.ceil(np.clip(extents.max(axis=1), 1, 8 if dimensions == 1 else 3)).astype(int)
         worst_first = np.argsort(-extents.max(axis=1), kind="stable")
         refused = worst_first[np.cumsum(pieces[worst_first] - 1) > room]
         complete &= not (pieces[refused] > 1).any()

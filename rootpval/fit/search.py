@@ -50,7 +50,7 @@ def spanning(model: Model, columns: Integers, box: Bounds, embed: Callable[[Floa
     """A grid over `box`. `embed` maps values of `columns` to spectra, scaled to the reference signal."""
     low, high = box[0][columns], box[1][columns]
     units, complete = cover(
-        lambda u: embed(low + u * (high - low)), len(columns), _SPACING, MAX_SEARCH_POINTS
+        lambda u: embed(low + u * (high - low)), len(columns), _SPACING, MAX_SEARCH_POINTS, give_up=True
     )
     names = [model.names[column] for column in columns]
     if not complete:
