@@ -14,6 +14,8 @@ Seed = Annotated[int, Field(ge=0), NUMERIC]
 Method = Literal["auto", "plain", "importance", "splitting"]
 ProposalName = Literal["auto", "best_fit"]
 
+_FINEST_PRECISION = 1e-12  # Far beyond any run, and the toys that it would take are still a finite number.
+
 STOPPING, SAMPLING, COMPUTING = "When to stop", "Toys", "Computing"
 
 
@@ -47,6 +49,8 @@ class Toys(Table):
     def _consistent(self) -> Self:
         if "precision" in self.model_fields_set:
             self.refuse_together("precision", "toys")
+        if self.precision < _FINEST_PRECISION:
+            raise InputError(f"`precision` is {self.precision:g}; the limit is {_FINEST_PRECISION:g}.")
         if self.y_edges is not None and len(self.y_edges) > MAX_BINS + 1:
             raise InputError(f"`y_edges` makes more than the limit of {MAX_BINS} bins.")
         return self
