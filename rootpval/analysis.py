@@ -18,9 +18,11 @@ from rootpval.inference.limit import limit
 from rootpval.inference.run import run
 from rootpval.inference.scan import scan
 from rootpval.inference.sensitivity import sensitivity
+from rootpval.inference.trials import try_analysis
 from rootpval.readers.build import build
 from rootpval.readers.overrides import Changes
 from rootpval.results.check import Check
+from rootpval.results.grid import grid
 from rootpval.results.limit import Limit
 from rootpval.results.run import Result
 from rootpval.results.scan import Scan
@@ -83,7 +85,8 @@ class Analysis:
     def run(self, **options: Any) -> Result:
         """The distribution of the statistic and, if there is an observed value, its p-value.
 
-        The options are the keys of `Toys`, and `observed`, `executor`, `output`, `checkpoint` and `progress`.
+        The options are the keys of `Toys`, and `observed`, `executor`, `output`, `overwrite`, `checkpoint`
+        and `progress`.
         """
         return self._answer("run", run, options)
 
@@ -116,7 +119,9 @@ class Analysis:
             return ask(replace(self._question, observed=observed), calculator)
 
         stamp = {"title": self.description.title, "analysis": self._record, "inputs": self._fingerprints}
-        session = Session(stamp, self.description.toys, self._question.observed, self._paths, self._warnings)
+        trial = partial(try_analysis, self._question, grid(self.description.axes if kind == "scan" else {}))
+        defaults, observed = self.description.toys, self._question.observed
+        session = Session(stamp, trial, defaults, observed, self._paths, self._warnings)
         return session.answer(kind, work, keywords)
 
 

@@ -5,24 +5,25 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rootpval._util.behaviour import Behaviour
 from rootpval.config import Test, Toys, validated
-from rootpval.errors import InputError, WriteError, suggestion
+from rootpval.errors import InputError, suggestion
 from rootpval.inference.calculator import ToyCalculator
+from rootpval.inference.identity import Output
 from rootpval.parallel.checkpoint import Checkpoint
 from rootpval.parallel.runner import Runner
 from rootpval.results.base import ToyResult
-from rootpval.rootio.destination import check_output
 
 PathLike = str | os.PathLike[str]
 R = TypeVar("R", bound=ToyResult)
 
 # The keywords of a question besides the keys of `Toys`.
-_KEYWORDS = ("observed", "executor", "output", "checkpoint", "progress")
+_KEYWORDS = ("observed", "executor", "output", "overwrite", "checkpoint", "progress")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Session:
     ----------
     stamp
         The keys `title`, `analysis` and `inputs` of every result.
+    trial
+        Tries out users' code. What that gives may change between questions.
     defaults
         The options, over which a question's keywords are laid.
     observed
@@ -44,6 +47,7 @@ class Session:
     """
 
     stamp: dict[str, Any]
+    trial: Callable[[], Behaviour]
     defaults: Toys
     observed: float | None
     paths: Collection[Path] = ()
@@ -60,14 +64,18 @@ class Session:
         observed = validated(Test, {"observed": given.get("observed", self.observed)}).observed
         stamp = self.stamp | {"version": metadata.version("rootpval")}
 
-        output, folder, checkpoint, seed = given.get("output"), given.get("checkpoint"), None, options.seed
+        output, folder, checkpoint, seed = None, given.get("checkpoint"), None, options.seed
+        if "output" in given:
+            output = Output(given["output"], self.paths, overwrite=given.get("overwrite", False))
+            folder = folder or f"{os.fspath(output.path)}.checkpoint"
+        behaviour = self.trial()
         if output is not None:
-            check_output(output, self.paths)
-            folder = folder or f"{os.fspath(output)}.checkpoint"
+            keys = {"behaviour": behaviour, "stated_observed": observed, **stamp, **dict(options)}
+            output.claim(kind, keys, None if seed is None else [seed])
         if folder is not None:
             identity = [kind, stamp, options.model_dump(exclude={"seed", "jobs"}), observed]
             digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
-            checkpoint = Checkpoint(Path(folder), digest)
+            checkpoint = Checkpoint(Path(folder), digest, behaviour)
             seed = checkpoint.seed if seed is None else seed
 
         seed = secrets.randbits(53) if seed is None else seed  # 53 bits survive any JSON reader.
@@ -75,13 +83,9 @@ class Session:
         with Runner(seed, jobs=jobs, executor=executor, checkpoint=checkpoint, progress=progress) as runner:
             result = work(observed, ToyCalculator(options, runner))
         result = result.stamped(stamp).noted(dict.fromkeys(self.warnings, 1))
+        result = replace(result, behaviour=behaviour, stated_observed=observed)
         if output is not None:
-            try:
-                result.write(output)
-            except InputError as error:
-                failure = WriteError(str(error))
-                failure.result = result
-                raise failure from error
+            output.write(result)
         if checkpoint is not None:
             checkpoint.clear()
         return result

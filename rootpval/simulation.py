@@ -4,6 +4,7 @@ import math
 import pickle
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from rootpval.config.record import as_plain_data
 from rootpval.errors import InputError
 from rootpval.inference.calculator import ToyCalculator
 from rootpval.inference.run import finish, measure_cls, measure_distribution, with_bins
+from rootpval.inference.trials import try_simulation
 from rootpval.model.spec import ModelSpec
 from rootpval.readers.build import check_hypothesis
 from rootpval.readers.channels import model_parameters
@@ -129,7 +131,7 @@ class Simulation:
         return value
 
     def _first_toys(self) -> list[str]:
-        """The statistic on a few fixed toys, which shows settings that are hidden in objects or files."""
+        """Refuse functions that do not repeat themselves. Format 1 is compared by the values returned."""
         null, advice = self._null, "Take all randomness from `rng`; seed other generators from it."
         points = null.centre.take(np.zeros(min(_TRIAL_TOYS, null.block_size), dtype=np.int64))
         theta = null.priors.drawn(null.theta, points.shifts)
@@ -158,7 +160,8 @@ class Simulation:
             check_output(output)
         record = self._record | {"first_toys": self._first_toys()}
         stamp = {"title": self._settings.title, "analysis": {"simulation": record}, "inputs": {}}
-        return Session(stamp, Toys(), self._observed).answer("run", self._run, options)
+        trial = partial(try_simulation, self._null, self._alternative, self._settings.tolerance)
+        return Session(stamp, trial, Toys(), self._observed).answer("run", self._run, options)
 
     def _run(self, observed: float | None, calculator: ToyCalculator) -> Result:
         settings, other = self._settings, self._alternative

@@ -201,7 +201,7 @@ def test_files_and_merging(tmp_path):
     assert rootpval.merge([tmp_path / "1.root", run(2)]).toys == 4000
     for other, cause in [
         (run(1), "seed 1"),
-        (run(2, width=1.01), "first_toys"),
+        (run(2, width=1.01), "behind the statistic of toys under the null"),
         (run(2, statistic=lambda x: np.minimum(np.abs(x), 50)), "statistic"),
         (run(2, observed=3), "observed"),
     ]:

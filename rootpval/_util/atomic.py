@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,11 +13,12 @@ _NAME_LENGTH = 50
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], check: Callable[[], None] | None = None) -> Iterator[Path]:
     """Yield an empty temporary file that takes the place of `path` if the block succeeds.
 
     A symbolic link is followed. An existing file's permissions are kept, and a new file's follow
-    the umask. On any failure `path` is as it was, and the temporary file is removed.
+    the umask. On any failure `path` is as it was, and the temporary file is removed. `check` is called
+    at the last moment if a file is in the way, and raises to keep it.
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
@@ -31,6 +32,12 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(file.fileno())
         with suppress(OSError):  # There may be no old file, or no permissions on this file system.
             shutil.copymode(target, temporary)
+        if check is not None:
+            # Of two writers that find the place free, only one can make a link.
+            with suppress(OSError):
+                target.hardlink_to(temporary)
+                return
+            check()
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

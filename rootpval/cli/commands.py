@@ -27,6 +27,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, and
 Output = Annotated[
     str | None, typer.Option("--output", "-o", metavar="RESULT.root", help="Write a ROOT file.")
 ]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Let -o replace the result of another job.")]
 
 SetValues = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter's value.")
@@ -76,6 +77,7 @@ def _add_toy_command(name: str, summary: str, *, excludes: bool = False) -> None
     def command(
         analysis: AnalysisFile,
         output: Output = None,
+        overwrite: Overwrite = False,
         as_json: AsJson = False,
         values: SetValues = None,
         fixed: FixValues = None,
@@ -92,7 +94,7 @@ def _add_toy_command(name: str, summary: str, *, excludes: bool = False) -> None
     ) -> None:
         from rootpval.cli.asking import ask, changes_of
 
-        options |= {"observed": observed, "output": output, "checkpoint": checkpoint}
+        options |= {"observed": observed, "output": output, "overwrite": overwrite, "checkpoint": checkpoint}
         try:
             result = ask(name, analysis, changes_of(values, fixed), scheduler=scheduler, **options)
         except WriteError as error:
@@ -120,18 +122,18 @@ _add_toy_command("sensitivity", "The thresholds of 3 and 5 sigma, and the signif
 def merge(
     parts: Annotated[list[str], typer.Argument(metavar="PART.root...", help="Results with different seeds.")],
     output: Output = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Combine results of one analysis and one kind."""
-    from rootpval.inference import merge
-    from rootpval.rootio.destination import check_output
+    from rootpval.inference import identity, merge
 
-    if output is not None:
-        check_output(output, [Path(part).expanduser() for part in parts])
+    inputs = [Path(part).expanduser() for part in parts]
+    target = None if output is None else identity.Output(output, inputs, overwrite=overwrite)
     result = merge.merge(parts)
     try:
-        if output is not None:
-            result.write(output)
+        if target is not None:
+            target.write(result)
     finally:
         show(result, as_json)
 

@@ -1,4 +1,8 @@
-"""A description as JSON, so that two results can be told to come from the same analysis."""
+"""A description as JSON, so that two results can be told to come from the same analysis.
+
+A callable is recorded by its name and a hash of its code. Results of format 1 have nothing else to go by,
+so the hash must stay as it is. Between later results, it is left out and their behaviour decides.
+"""
 
 import contextlib
 import dataclasses

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rootpval.errors import InputError
+from rootpval.inference.identity import analysis_difference, first_difference
 from rootpval.inference.limit import merge_limits
 from rootpval.inference.run import merge_runs
 from rootpval.inference.scan import merge_scans
@@ -28,8 +29,6 @@ R = TypeVar("R", bound=ToyResult)
 _SAME_VALUE = 1e-9
 # Keys in which the parts must agree, if their kind has them.
 _SHARED = {
-    "analysis": "analyses",
-    "inputs": "input files",
     "point": "scan points",
     "axes": "grids",
     "statistic": "statistics",
@@ -39,6 +38,10 @@ _SHARED = {
     "confidence_level": "levels",
 }
 _ADDED = ("toys", "evaluations", "failed_fits", "refitted")
+_OTHER_CODE = (
+    "The parts' functions differ in their code, in what they hold or in the version of Python. They gave "
+    "the same values on fixed toys, which may not show a change that few toys feel."
+)
 
 
 def merge(parts: Iterable[Any]) -> Any:
@@ -65,7 +68,9 @@ def merge(parts: Iterable[Any]) -> Any:
             earlier = f"the parts before it are of the kind {results[0].kind}"
             raise InputError(f"{names[-1]} is a {result.kind}, but {earlier}.")
         if results:
-            _refuse_different(names[0], results[0], names[-1], result)
+            # A part without stored behaviour would let two others pass that differ in it.
+            judge = next((i for i, earlier in enumerate(results) if earlier.behaviour is not None), 0)
+            _refuse_different(names[judge], results[judge], names[-1], result)
         results.append(result.slimmed(results))
     if not results:
         raise InputError("There is nothing to merge.")
@@ -89,6 +94,9 @@ def _merged(names: Sequence[str], parts: Sequence[R]) -> R:
     if len(versions := sorted({part.version for part in parts})) > 1:
         warning = f"The parts come from different versions of rootpval: {', '.join(versions)}."
         keys["warnings"].insert(0, warning)
+    if any(part.analysis != parts[0].analysis for part in parts):
+        keys["warnings"].insert(0, _OTHER_CODE)
+    keys["behaviour"] = next((part.behaviour for part in parts if part.behaviour is not None), None)
     notes = sum((Counter(part.notes) for part in parts), Counter[str]())
     return replace(parts[0], **keys, seeds=list(owners), notes={}).noted(notes)
 
@@ -129,9 +137,11 @@ def _refuse_different(first_name: str, first: ToyResult, name: str, other: ToyRe
 
 
 def _difference(one: Any, other: Any) -> str | None:
+    if difference := analysis_difference(vars(one), vars(other)):
+        return difference
     for key, plural in _SHARED.items():
         if (mine := getattr(one, key, None)) != (theirs := getattr(other, key, None)):
-            return f"{plural} ({_first_difference(mine, theirs)})"
+            return f"{plural} ({first_difference(mine, theirs)})"
     if not _close(mine := getattr(one, "observed", None), theirs := getattr(other, "observed", None)):
         return f"observed values ({mine} and {theirs})"
     if one.kind != "run":
@@ -149,11 +159,3 @@ def _close(one: Any, other: Any) -> bool:
     if one is None or other is None:
         return one is other
     return np.shape(one) == np.shape(other) and np.allclose(one, other, rtol=_SAME_VALUE, atol=0)
-
-
-def _first_difference(one: Any, other: Any, path: tuple[str, ...] = ()) -> str:
-    if isinstance(one, dict) and isinstance(other, dict):
-        for key in one | other:
-            if one.get(key) != other.get(key):
-                return _first_difference(one.get(key), other.get(key), (*path, key))
-    return f"at {'.'.join(path)!r}" if path else f"{one!r} and {other!r}"

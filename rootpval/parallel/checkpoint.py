@@ -1,22 +1,26 @@
 """Tallies on disk, so that a run that was stopped can go on.
 
 A run is a function of its seed. Resuming is therefore a replay, in which the stages found here are
-loaded and not run, and a stage that is missing or unreadable costs only time.
+loaded and not run, and a stage that is missing or unreadable costs only time. Runs may share a folder:
+the names of their files differ, and each reads and removes only its own.
 """
 
 import dataclasses
 import hashlib
 import json
 import logging
+import os
 import re
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from rootpval._util.atomic import abandoned_target, replacing
+from rootpval._util.behaviour import Behaviour, first_unlike
 from rootpval._util.records import pack, unpack
 from rootpval.errors import InputError
 
@@ -30,8 +34,9 @@ _PAUSE_PER_WRITING_TIME = 20
 _LONGEST_PAUSE = 60.0  # seconds
 
 _ADVICE = "Move it, or choose another output path."
-_MANIFEST = "rootpval-checkpoint.json"
-_STAGE = re.compile(r"stage-[0-9a-f]{24}\.npz")
+_FILE = re.compile(r"rootpval-checkpoint(-[0-9a-f]{12})?\.json|stage-[0-9a-f]{24}\.npz")
+# File browsers leave these in any folder that they show.
+_LITTER = re.compile(r"\.DS_Store|\._.+|\.directory|Thumbs\.db|desktop\.ini")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,22 +61,23 @@ class Checkpoint:
     Parameters
     ----------
     folder
-        Made when there is enough to lose. It may hold nothing but a checkpoint.
-    identity
-        A fingerprint of everything but the seed that decides the result. What another identity or
-        seed left in the folder is ignored, and removed at the first write.
+        Made when there is enough to lose. It may hold nothing but checkpoints.
+    identity, behaviour
+        A fingerprint of everything but the seed that decides the result, and what users' code does. A
+        stored run is resumed only if it agrees in both.
 
     Attributes
     ----------
     seed
-        The seed of the stored run if it has this identity, or None.
+        That of the latest stored run which agrees, or None.
     """
 
-    def __init__(self, folder: Path, identity: str) -> None:
+    def __init__(self, folder: Path, identity: str, behaviour: Behaviour | None = None) -> None:
         self.folder = Path(folder)
-        self.identity = identity
-        self.seed: int | None = None
-        self._run_seed: int | None = None
+        self._manifest: dict[str, Any] = {"identity": identity, "behaviour": behaviour or {}}
+        self._stored: dict[int, str] = {}  # The names of the runs that agree, by their seeds.
+        self._run = ""
+        self._on_disk = False
         self._unwritten: dict[Stage, _Unwritten] = {}
         self._work = 0.0
         self._not_before = 0.0
@@ -81,10 +87,13 @@ class Checkpoint:
             self._inspect()
         except OSError as error:
             self._warn(error)
+        self.seed = next(reversed(self._stored), None)
 
     def begin(self, seed: int) -> None:
         """State the seed of the run whose stages follow."""
-        self._run_seed = seed
+        self._manifest["seed"] = seed
+        self._run = self._stored.get(seed) or _digest(self._manifest)
+        self._on_disk = seed in self._stored
         self._unwritten.clear()
         if self._on_disk:
             logger.info("Resuming from %s", self.folder)
@@ -123,8 +132,9 @@ class Checkpoint:
             return
         start = time.monotonic()
         try:
-            if not self._on_disk or not self.folder.exists():
+            if not self._manifest_path.exists():
                 self._claim()
+            self._on_disk = True
             for stage, entry in self._unwritten.items():
                 text, numbers = pack(entry.tally)
                 with replacing(self._path(stage)) as temporary, temporary.open("wb") as file:
@@ -137,60 +147,60 @@ class Checkpoint:
         self._not_before = now + min(_PAUSE_PER_WRITING_TIME * (now - start), _LONGEST_PAUSE)
 
     def clear(self) -> None:
-        """Remove the checkpoint, once the result is safe."""
+        """Remove this run's files, once its result is safe, and the folder if they were the last."""
         self._unwritten.clear()
-        self._work = 0.0
-        self.seed = None
+        self._work, self._on_disk = 0.0, False
         try:
-            if self.folder.is_dir():
-                self._remove_files()
-                if self._owns_folder and not self.folder.is_symlink():
-                    self.folder.rmdir()
+            if self._run and self.folder.is_dir():
+                for path in self.folder.glob(f"*stage-{self._run}*"):
+                    path.unlink(missing_ok=True)
+                # The manifest goes last: if we are killed, it says whose files remain.
+                for path in self.folder.glob(f"*{self._manifest_path.name}*"):
+                    path.unlink(missing_ok=True)
+                self._remove_folder()
         except OSError as error:
             logger.warning("Cannot remove the checkpoint %s: %s", self.folder, error)
 
+    def _remove_folder(self) -> None:
+        left = list(self.folder.iterdir())
+        if any(_FILE.fullmatch(path.name) for path in left):
+            logger.info("%s holds another, unfinished run. Delete it to give that up.", self.folder)
+        elif self._owns_folder and not self.folder.is_symlink():
+            if all(_LITTER.fullmatch(path.name) for path in left):
+                for path in left:
+                    path.unlink(missing_ok=True)
+            self.folder.rmdir()
+
     @property
-    def _on_disk(self) -> bool:
-        return self.seed is not None and self.seed == self._run_seed
+    def _manifest_path(self) -> Path:
+        return self.folder / f"rootpval-checkpoint-{self._run}.json"
 
     def _path(self, stage: Stage) -> Path:
-        # The name covers the run too, so runs that share a folder by mistake cannot mix their toys.
-        name = json.dumps([self.identity, self._run_seed, stage.key, stage.label, stage.blocks])
-        return self.folder / f"stage-{hashlib.sha256(name.encode()).hexdigest()[:24]}.npz"
+        return self.folder / f"stage-{self._run}{_digest([stage.key, stage.label, stage.blocks])}.npz"
 
     def _inspect(self) -> None:
         if not self.folder.exists():
             return
         if not self.folder.is_dir():
             raise InputError(f"{self.folder} is needed as a checkpoint folder, but is a file. {_ADVICE}")
-        names = sorted(path.name for path in self.folder.iterdir())
+        names = sorted(path.name for path in self.folder.iterdir() if not _LITTER.fullmatch(path.name))
         for name in names:
-            if not (_is_ours(name) if _MANIFEST in names else abandoned_target(name) == _MANIFEST):
+            if not _FILE.fullmatch(abandoned_target(name) or name):
                 found = f"The checkpoint folder {self.folder} holds {name!r}, which rootpval did not write."
                 raise InputError(f"{found} {_ADVICE}")
         self._owns_folder = bool(names)
-        if _MANIFEST in names:
-            path = self.folder / _MANIFEST
-            try:
-                manifest = json.loads(path.read_text(encoding="utf-8"))
-                if manifest["identity"] == self.identity:
-                    self.seed = int(manifest["seed"])
-            except (KeyError, TypeError, ValueError) as error:
-                raise InputError(f"{path} is not as rootpval wrote it. {_ADVICE}") from error
+        for path in sorted(self.folder.glob("rootpval-checkpoint-*.json"), key=os.path.getmtime):
+            # One that cannot be read is not known to be ours, so it is left alone like another run's.
+            with suppress(OSError, KeyError, TypeError, ValueError):
+                stored = json.loads(path.read_text(encoding="utf-8"))
+                unlike = first_unlike(stored["behaviour"], self._manifest["behaviour"])
+                if stored["identity"] == self._manifest["identity"] and unlike is None:
+                    self._stored[int(stored["seed"])] = path.stem.rpartition("-")[2]
 
     def _claim(self) -> None:
         self.folder.mkdir(exist_ok=True)
-        self._remove_files()
-        with replacing(self.folder / _MANIFEST) as temporary:
-            manifest = {"identity": self.identity, "seed": self._run_seed}
-            temporary.write_text(json.dumps(manifest), encoding="utf-8")
-        self.seed = self._run_seed
-
-    def _remove_files(self) -> None:
-        # The manifest goes last: if we are killed, it shows that what remains is ours.
-        for path in sorted(self.folder.iterdir(), key=lambda path: path.name == _MANIFEST):
-            if _is_ours(path.name):
-                path.unlink(missing_ok=True)
+        with replacing(self._manifest_path) as temporary:
+            temporary.write_text(json.dumps(self._manifest), encoding="utf-8")
 
     def _warn(self, error: OSError) -> None:
         if not self._warned:
@@ -198,6 +208,5 @@ class Checkpoint:
         self._warned = True
 
 
-def _is_ours(name: str) -> bool:
-    name = abandoned_target(name) or name
-    return name == _MANIFEST or _STAGE.fullmatch(name) is not None
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]

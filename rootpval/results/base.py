@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from rootpval._util.behaviour import Behaviour
 from rootpval._util.records import field_types, pack, unpack
 from rootpval.results.report import Row, Section, as_html, as_text, shortened
 from rootpval.results.strict_json import restore_non_finite, strict_json
@@ -75,6 +76,10 @@ class ToyResult(Report):
     ----------
     notes
         The warnings that do not follow from the tallies, each with the number of runs that gave it.
+    behaviour
+        Of users' code in the analysis. None if it was not stored.
+    stated_observed
+        The observed value, if it was given and did not come from the data.
     """
 
     format_version: ClassVar[int] = FORMAT_VERSION
@@ -90,6 +95,8 @@ class ToyResult(Report):
     inputs: dict[str, str] = field(default_factory=dict)
     version: str = ""
     notes: dict[str, int] = field(default_factory=dict, metadata=TALLIES)
+    behaviour: Behaviour | None = field(default=None, metadata=TALLIES)
+    stated_observed: float | None = field(default=None, metadata=TALLIES)
 
     @abstractmethod
     def _layout(self) -> tuple[Objects, dict[str, Any]]:

@@ -79,7 +79,7 @@ class Scan(PValue):
         if (result := self.results[index]) is None:
             failure = next(failure for failure in self.failures if failure["index"] == index)
             raise InputError(f"The point {label(failure['point'])} failed: {failure['error']}")
-        return result
+        return replace(result, behaviour=self.behaviour)  # It is stored once for all points.
 
     def stamped(self, stamp: Mapping[str, Any]) -> Self:
         return replace(self, **stamp, results=[result and result.stamped(stamp) for result in self.results])

@@ -5,7 +5,7 @@ uproot is slow to import, so that waits until a file is written.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +53,8 @@ def with_errors(name: str, title: str, axes: Axes, values: Floats, errors: Float
     return objects
 
 
-def write_objects(target: Any, objects: Objects) -> None:
-    """Write to a path, whole or not at all, or into an open uproot directory."""
+def write_objects(target: Any, objects: Objects, check: Callable[[], None] | None = None) -> None:
+    """Write to a path, whole or not at all and only if `check` lets it, or into an open uproot directory."""
     import uproot
 
     if isinstance(target, uproot.WritableDirectory):
@@ -72,7 +72,7 @@ def write_objects(target: Any, objects: Objects) -> None:
     check_output(target)
     path = Path(target).expanduser()
     try:
-        with replacing(path) as temporary, temporary.open("r+b") as stream, uproot.recreate(stream) as file:
+        with replacing(path, check) as draft, draft.open("r+b") as stream, uproot.recreate(stream) as file:
             _fill(file, objects)
     except OSError as error:
         raise unwritable(target, error) from error

@@ -228,7 +228,7 @@ def y(counts):
     with open("calls", "a") as calls:
         calls.write(".")
     time.sleep(0.01)
-    if os.path.getsize("calls") == 5:
+    if os.path.getsize("calls") == 8:
         signal.raise_signal({number})
     return counts[:, 0]
 """
@@ -245,7 +245,7 @@ def test_the_same_command_resumes_after_a_signal(cli, monkeypatch, number, outpu
     both_parts = Path("calls").stat().st_size
     assert json.loads(cli(f"{line} --seed {resumed['seed']}").out) == resumed
     unbroken = Path("calls").stat().st_size - both_parts
-    assert both_parts - 5 < unbroken
+    assert both_parts - 8 < unbroken
     assert not list(Path().glob("*.checkpoint"))
 
 

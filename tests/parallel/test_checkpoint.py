@@ -51,15 +51,16 @@ def test_fields_keep_their_types(eager, tmp_path):
 
 
 @pytest.mark.parametrize(("identity", "seed"), [("b", 3), ("a", 4)])
-def test_another_run_is_discarded(eager, tmp_path, identity, seed):
+def test_another_run_is_neither_used_nor_removed(eager, tmp_path, identity, seed):
     interrupt(tmp_path, "second", 5)
     old = set(tmp_path.glob("*.npz"))
     stored = Checkpoint(tmp_path, identity)
     assert stored.seed == (3 if identity == "a" else None)
     with Runner(seed, checkpoint=stored) as runner:
         assert analysis(runner, job=abs) == analysis(Runner(seed), job=abs)
-    assert old
-    assert not old & set(tmp_path.iterdir())
+    stored.clear()
+    assert old and old == set(tmp_path.glob("*.npz"))
+    assert Checkpoint(tmp_path, "a").seed == 3
 
 
 def test_damaged_stage_is_run_again(eager, tmp_path, caplog):

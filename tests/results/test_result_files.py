@@ -40,6 +40,8 @@ def test_every_json_key_is_an_attribute():
         "findings",
         "tallies",
         "notes",
+        "behaviour",
+        "stated_observed",
     } | {"kind", "format_version"}
     assert set(keys) <= set(dir(result))
     assert keys == {key: getattr(result, key) for key in keys}
