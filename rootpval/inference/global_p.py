@@ -12,6 +12,7 @@ from rootpval._util.sizes import MAX_STORED_VALUES
 from rootpval.inference.calculator import ToyCalculator
 from rootpval.proposals.gradients import is_guided
 from rootpval.proposals.grid import GridProposal
+from rootpval.proposals.sums import fit_one_mixture
 from rootpval.statistics.largest import Largest
 from rootpval.toys.measurement import Measurement
 from rootpval.toys.tally import Keep, Tally
@@ -38,7 +39,7 @@ def measure_global(
     statistics = [target.statistic for target in targets]
     goal, ensemble = calculator.goal, targets[0].ensemble
     (centres, thresholds), method, proposal = _first_thresholds(samples, level), goal.method, None
-    if method == "auto" and all(map(is_guided, targets)):
+    if method == "auto" and all(map(is_guided, targets)) and fit_one_mixture(targets):
         method = "plain" if level.p.value > _PLAIN_IF_GUIDED else "importance"
     elif method == "auto":
         method = "plain" if level.p.value > _PLAIN_OTHERWISE else "splitting"

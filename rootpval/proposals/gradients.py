@@ -16,9 +16,9 @@ from rootpval.fit.search import Search
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
+from rootpval.proposals import sums
 from rootpval.proposals.design_points import DesignPoints, log_ratio, settle
 from rootpval.proposals.further_points import with_further_points
-from rootpval.statistics.base import Statistic
 from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.target import Target
@@ -30,17 +30,16 @@ _fit_roughly = partial(fit_newton, tolerance=1e-3)
 
 
 def is_guided(target: Target[Ensemble]) -> bool:
-    statistic = target.statistic
-    if statistic.hypotheses is not None:
+    if target.statistic.hypotheses is not None:
         return target.sign > 0
-    return statistic.coefficients(target.ensemble.binned) is not None
+    return sums.has_sums(target)
 
 
 def find_design_points(target: Target[Ensemble], *, roughly: bool = False) -> DesignPoints:
     ensemble, hypotheses = target.ensemble, target.statistic.hypotheses
     assert target.threshold is not None
     if hypotheses is None:
-        return _linear_points(ensemble, target.statistic, target.sign, target.threshold)
+        return sums.design_points(target)
     test = (ensemble, hypotheses, target.threshold)
     families: list[_Family] = [_Bend(*test, path) for path in hypotheses.paths if path.bent]
     families += [_Face(*test, c, side) for c in hypotheses.pois.tolist() for side in hypotheses.sides(c)]
@@ -87,28 +86,6 @@ def point_with_asimov_q(
     return geometry.along(
         origins, directions * q**0.5, bounds or hypotheses.bounds, measure, q**0.5, rtol=1e-3
     )
-
-
-def _linear_points(ensemble: Ensemble, statistic: Statistic, sign: int, threshold: float) -> DesignPoints:
-    coefficients = statistic.coefficients(ensemble.binned)
-    assert coefficients is not None
-    per_event, offset = coefficients
-    gradient = np.zeros((1, len(ensemble.means)))
-    gradient[0, : len(per_event)] = sign * per_event
-
-    def linearise(asimov: Experiments, _: Integers) -> tuple[Floats, Floats, Floats, Flags]:
-        y = sign * ((asimov.counts * per_event).sum(axis=1) + offset)
-        # A tenth of the way counts as there: rounding and truncated priors keep the last bit.
-        arrived = threshold - y < 0.1 * np.abs(threshold - centre)
-        return (
-            np.repeat(gradient, len(y), axis=0),
-            np.zeros_like(asimov.global_normals),
-            threshold - y,
-            arrived,
-        )
-
-    centre = (gradient * ensemble.means).sum() + sign * offset
-    return with_further_points(ensemble, linearise, settle(ensemble, linearise, np.zeros_like(gradient)))
 
 
 class _RatioGradient:

@@ -10,7 +10,7 @@ from rootpval._util.arrays import Floats
 from rootpval._util.solve import solve_increasing
 from rootpval.model.cells import Cells, cut_into_cells
 from rootpval.parallel.runner import Runner
-from rootpval.proposals import gradients, ladder
+from rootpval.proposals import gradients, ladder, sums
 from rootpval.proposals.design_points import DesignPoints
 from rootpval.proposals.tilted import DesignPointProposal
 from rootpval.toys.ensemble import Ensemble
@@ -78,6 +78,8 @@ def _find(meshes: Sequence[Floats], most: int, target: Target[Ensemble], _: Runn
     """The target's likeliest design points that lie apart."""
     design = gradients.find_design_points(replace(target, ensemble=_on_cells(target.ensemble, meshes)))
     kl, vectors, kept = design.divergence, design.vectors, list[int]()
+    if target.statistic.hypotheses is None:  # Neighbouring points need not share a sum's phases or places.
+        most = max(most, len(kl) * sums.has_several(target))
     order = np.lexsort((kl, ~design.reached))
     for row in order[(design.whole | (kl < kl[order[0]] + NEGLIGIBLE / 2))[order]].tolist():
         if len(kept) < most and (((vectors[kept] - vectors[row]) ** 2).sum(axis=1) > POINT_SPACING**2).all():

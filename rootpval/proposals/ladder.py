@@ -9,7 +9,7 @@ from rootpval._util.arrays import Flags, Floats
 from rootpval._util.solve import solve_increasing
 from rootpval.proposals.design_points import DesignPoints, kl_divergence
 from rootpval.toys.ensemble import Ensemble
-from rootpval.toys.importance import Mixture, Thinning
+from rootpval.toys.importance import Mixture, Thinning, posterior
 from rootpval.toys.tally import LOG_WEIGHT, Y
 from rootpval.toys.tilts import Tilts
 from rootpval.toys.tuning import RUNG_SPACING, STEEPEST_TILT
@@ -17,6 +17,8 @@ from rootpval.toys.tuning import RUNG_SPACING, STEEPEST_TILT
 _DOUBTFUL_SHARE = 0.08
 _FEW_EVENTS = 3
 _BALANCING_STEPS = 12
+# Balancing takes a product over all pairs of design points.
+_MOST_BALANCED, _MOST_BALANCED_VALUES = 3000, 2e9
 
 
 def depth(design: DesignPoints) -> float:
@@ -48,8 +50,9 @@ def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -
     design, shares, trusted = design.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
     design, shares = _with_whole_events(ensemble, design, shares, trusted)
     trusted = np.append(trusted, np.ones(len(shares) - len(trusted), dtype=bool))
-    steps = math.ceil(z / RUNG_SPACING)
-    heights = np.append(np.arange(1, steps + 1) / steps, 1 + RUNG_SPACING / z)[:, None]
+    bulk = min(_bulk(ensemble, design, shares, trusted), 0.9 * z)
+    steps = math.ceil((z - bulk) / RUNG_SPACING)
+    heights = np.append(np.linspace(bulk / z, 1, steps + 1)[1:], 1 + RUNG_SPACING / z)[:, None]
 
     def kl(factors: Floats) -> Floats:
         scale = factors[..., None]
@@ -74,17 +77,29 @@ def with_ladder(ensemble: Ensemble, design: DesignPoints, ladder_share: float) -
     return Mixture(Tilts(ensemble, tilts, shifts), every / every.sum(), starts, steps)
 
 
+def _bulk(ensemble: Ensemble, design: DesignPoints, shares: Floats, trusted: Flags) -> float:
+    """How many standard deviations most toys of the null go along one of so many ways. It needs no rung."""
+    kl = np.where(trusted, design.divergence, np.inf)
+    best = design.take(np.array([kl.argmin()]))
+    ratios = Tilts(ensemble, design.tilts, design.shifts).log_ratios(best.means, best.shifts, best.base)
+    log_ways = float(posterior(ratios, shares)[0][0] + kl.min())
+    return math.sqrt(2 * max(log_ways - 3, 0))
+
+
 def _shares(ensemble: Ensemble, design: DesignPoints) -> Floats:
     """Shares that give a toy the same weight at every design point, which is the least variance.
 
     A fifth is spread more evenly, for parts of the tail that are larger than their design points suggest.
     """
-    ratios = Tilts(ensemble, design.tilts, design.shifts).log_ratios(design.means, design.shifts, design.base)
-    peaks = ratios.max(axis=1)
-    kernel, log_shares = np.exp(np.maximum(ratios - peaks[:, None], -100)), -peaks
-    for _ in range(_BALANCING_STEPS):
-        log_shares -= log_shares.max()
-        log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
+    count, log_shares = len(design.tilts), -design.divergence
+    if count <= _MOST_BALANCED and count * design.tilts.size <= _MOST_BALANCED_VALUES:
+        tilts = Tilts(ensemble, design.tilts, design.shifts)
+        ratios = tilts.log_ratios(design.means, design.shifts, design.base)
+        peaks = ratios.max(axis=1)
+        kernel, log_shares = np.exp(np.maximum(ratios - peaks[:, None], -100)), -peaks
+        for _ in range(_BALANCING_STEPS):
+            log_shares -= log_shares.max()
+            log_shares -= peaks + np.log(np.einsum("ij,j->i", kernel, np.exp(np.maximum(log_shares, -100))))
     evenly = special.softmax(-design.divergence / 2) + special.softmax(-design.divergence / 8)
     shares: Floats = 0.8 * special.softmax(log_shares) + 0.1 * evenly
     return shares

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,6 +43,15 @@ class Values:
         return Values(y, np.max([fit.status for fit in fits], axis=0), fits[-1].theta, fits)
 
 
+@dataclass(frozen=True)
+class Sum:
+    """A way into a tail: the counts from bin `first` on, times `weights`, add up to `least` or more."""
+
+    weights: Floats
+    least: float
+    first: int = 0
+
+
 class Statistic(ABC):
     """Experiments in, a number each out. The rest is what some statistics can offer besides.
 
@@ -77,9 +87,13 @@ class Statistic(ABC):
         """Its distribution under the null in large samples, if known. With a free mass, the local one."""
         return None
 
-    def coefficients(self, binned: Model) -> tuple[Floats, float] | None:
-        """If it is a sum over events: what one adds in each bin of `binned`, and y without events."""
-        return None
+    def sums(self, binned: Model, sign: int, threshold: float, angle: float) -> Iterator[Sum]:
+        """Sums over the bins of `binned`, if `sign` times y reaches the threshold when one of them passes.
+
+        Of a large family it gives so many that neighbours differ by about `angle`, in the sense that
+        its cosine is their correlation under the null.
+        """
+        return iter(())
 
     def tolerance(self, y: Floats | float) -> Floats | float:
         """How far from `y` a value still ties with it: the noise of the fits, or of rounding."""

@@ -1,7 +1,7 @@
 """Statistics that compare counts with the null's nominal expectation, with no signal model."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from pydantic import InstanceOf
 from rootpval._util.arrays import Floats
 from rootpval._util.compiled import inlined, kernel
 from rootpval.errors import InputError
+from rootpval.statistics.base import Sum
 from rootpval.statistics.context import Context
 from rootpval.statistics.options import Interval, binned_channel, checked
 
@@ -80,6 +81,47 @@ class BumpHunter:
         for sign in self._signs:
             _scan(counts, self._expected, *self._widths, sign, n, b, largest)
         return largest
+
+    def tail_sums(self, threshold: float, angle: float) -> Iterator[tuple[str, Sum]]:
+        """As `Statistic.sums`, each with its channel."""
+        y = max(threshold * (1 - 1e-11), 0)
+        for first, width, b in self._windows(y, angle):
+            for sign in self._signs:
+                if (count := _passing_count(b, sign, y)) >= 0:
+                    yield self._channel, Sum(np.full(width, sign), sign * count, first)
+
+    def _windows(self, y: float, angle: float) -> Iterator[tuple[int, int, float]]:
+        """The first bin, width and expected count of windows whose ends lie on grids as fine as they need."""
+        expected, (narrowest, widest) = self._expected, self._widths
+        b = np.zeros(len(expected) + 1)
+        for width in range(1, widest + 1):
+            b = b[:-1] + expected[width - 1 :]
+            if width < narrowest:
+                continue
+            # How many expected events an end may move by. With few, each one outside matters more.
+            slack, firsts = angle**2 / 4 * b**2 / (b + y + 1e-300), np.arange(len(b))
+            ends = np.array([expected[: len(b)], expected[width - 1 :]]) + 1e-100
+            left, right = 2 ** np.floor(np.log2(np.clip(slack / ends, 1, max(width / 4, 1))))
+            on_grid = (firsts % left == 0) & (((firsts + width) % right == 0) | (width in self._widths))
+            on_grid[-1] |= firsts[-1] % left[-1] == 0 or width in self._widths
+            for first in np.flatnonzero(on_grid & (b > 0)).tolist():
+                yield first, width, float(b[first])
+
+
+@kernel
+def _passing_count(b: float, sign: float, y: float) -> float:
+    """The count nearest to b, on the side of `sign`, whose -ln p reaches y. It is -1 if none does."""
+    short = np.floor(b) if sign > 0 else np.ceil(b)
+    enough = short + np.ceil(math.sqrt(2 * b * y) + y) + 1 if sign > 0 else -1.0
+    for _ in range(64):
+        if abs(enough - short) <= 1:
+            break
+        n = np.floor((short + enough) / 2)
+        if _minus_log_tail(n, b, _deviance(n, b)) >= y:
+            enough = n
+        else:
+            short = n
+    return float(enough)
 
 
 @kernel

@@ -14,9 +14,10 @@ from pydantic import InstanceOf, StrictBool
 from scipy import fft, sparse
 
 from rootpval import clockwork
-from rootpval._util.arrays import Floats
+from rootpval._util.arrays import Floats, Integers
 from rootpval._util.tables import NonNegative, Positive
 from rootpval.errors import InputError
+from rootpval.statistics.base import Sum
 from rootpval.statistics.context import Context
 from rootpval.statistics.fourier import FourierSums
 from rootpval.statistics.options import Interval, binned_channel, checked
@@ -62,6 +63,14 @@ class _Residuals:
             values[start : start + step] = function(self({self.channel: counts[start : start + step]}))
         return values
 
+    def phases(self, wave: Any, power: float, angle: float) -> Iterator[tuple[str, Sum]]:
+        """|wave . residuals|^2 reaches `power` when the real part at some phase reaches its root."""
+        count, root = 2 * math.ceil(math.pi / angle), math.sqrt(max(power, 0))
+        for turn in np.exp(2j * math.pi * np.arange(count) / count):
+            weights = (turn * wave).real
+            least = root + float((weights * self.background).sum())
+            yield self.channel, Sum(weights, least, int(self._bins.start))
+
 
 def _threshold(context: Context, k: float | None) -> float:
     k = context.parameters.get("k", 0.0) if k is None else k
@@ -88,6 +97,11 @@ def _period(context: Context, k: float, m5: float | None, period: float | None) 
 def _squared(amplitudes: Any) -> Floats:
     squares: Floats = amplitudes.real**2 + amplitudes.imag**2
     return squares
+
+
+def _every(step: float, size: int) -> Integers:
+    """Indices about `step` apart, with the first and the last."""
+    return np.linspace(0, size - 1, math.ceil((size - 1) / max(step, 1)) + 1).round().astype(np.int64)
 
 
 class PowerSpectrum:
@@ -169,6 +183,16 @@ class PowerSpectrum:
         residuals = self._residuals(spectra)
         return np.stack([self._project(residuals, self._waves(period)) for period in periods], axis=-1)
 
+    def tail_sums(self, threshold: float, angle: float) -> Iterator[tuple[str, Sum]]:
+        """As `Statistic.sums`, each with its channel."""
+        variances = self._weights**2 * self._residuals.background
+        u = self._u - np.average(self._u, weights=variances)
+        step = angle / (2 * math.pi * math.sqrt(np.average(u**2, weights=variances)))
+        span = 1 / self.periods[0] - 1 / self.periods[-1]
+        for period in self.periods[_every(step / (span or step) * len(self.periods), len(self.periods))]:
+            wave = self._weights * np.exp(2j * math.pi / period * u)
+            yield from self._residuals.phases(wave, threshold, angle)
+
     def _waves(self, period: float) -> Floats:
         phase = 2 * math.pi / period * self._u
         waves: Floats = np.stack([np.cos(phase), np.sin(phase)]) * self._weights
@@ -247,6 +271,19 @@ class Wavelet:
     def scalogram(self, spectra: Mapping[str, Any]) -> Floats:
         """Standardised |W|^2, of shape (..., scales, bins) for counts of shape (..., bins)."""
         return np.stack(list(self._moduli(self._residuals(spectra))), axis=-2) ** 2
+
+    def tail_sums(self, threshold: float, angle: float) -> Iterator[tuple[str, Sum]]:
+        """As `Statistic.sums`, each with its channel. The sum along a ridge has none."""
+        if self._ridge is not None:
+            return
+        bins = np.arange(len(self.centres))
+        # The wavelet turns by sqrt(2) pi per unit of ln a, and by 1 / (sqrt(2) a) per bin of position.
+        step = angle / (math.sqrt(2) * math.pi) * _SCALES_PER_OCTAVE / math.log(2)
+        for row in _every(step, len(self.scales)):
+            scale, factors = self.scales[row], self._filters[row][1]
+            for place in _every(angle * math.sqrt(2) * scale, len(bins)):
+                wave = factors[place] * _morlet(bins - place, scale)
+                yield from self._residuals.phases(wave, threshold, angle)
 
     def _largest(self, residuals: Floats) -> Floats:
         largest: Floats = np.max([modulus.max(axis=1) for modulus in self._moduli(residuals)], axis=0)

@@ -1,6 +1,7 @@
 """Statistics that see only the spectra, by channel name. Users' own are of this kind."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from rootpval._util.arrays import Floats
 from rootpval.errors import InputError, suggestion
 from rootpval.model.experiments import Experiments
 from rootpval.model.model import Model
-from rootpval.statistics.base import Statistic, Values
+from rootpval.statistics.base import Statistic, Sum, Values
 from rootpval.statistics.context import Context
 from rootpval.statistics.user import finite_numbers
 
@@ -67,9 +68,12 @@ class OfSpectra(Statistic):
         y = self.function({channel.name: spectra[channel.name] for channel in self.model.spec.channels})
         return Values(finite_numbers(f"The statistic {self.name}", y, (len(experiments),)))
 
-    def coefficients(self, binned: Model) -> tuple[Floats, float] | None:
-        linear: Any = self.function
-        if not hasattr(linear, "weights_at"):
-            return None
-        weights = [linear.weights_at(c.name, (c.edges[1:] + c.edges[:-1]) / 2) for c in binned.channels]
-        return np.concatenate(weights), linear.offset
+    def sums(self, binned: Model, sign: int, threshold: float, angle: float) -> Iterator[Sum]:
+        function: Any = self.function
+        if hasattr(function, "weights_at"):
+            centres = {c.name: (c.edges[1:] + c.edges[:-1]) / 2 for c in binned.channels}
+            weights = np.concatenate([function.weights_at(name, x) for name, x in centres.items()])
+            yield Sum(sign * weights, threshold - sign * function.offset)
+        elif hasattr(function, "tail_sums") and sign > 0:
+            for channel, found in function.tail_sums(threshold, angle):
+                yield replace(found, first=binned.bins[channel].start + found.first)

@@ -11,8 +11,8 @@ SPECTRUM = {"samples": {"b": template(MEANS)}}
 DECAYS = {"range": [0, 100], "samples": {"all": {"expected": 6, "shape": "exponential", "slope": 1}}}
 
 
-def assert_split(test, observed, truth, relative_error=0.0, precision=0.15):
-    result = test.run(seed=1, observed=observed, precision=precision)
+def assert_split(test, observed, truth, relative_error=0.0, precision=0.15, **options):
+    result = test.run(seed=1, observed=observed, precision=precision, **options)
     assert result.method == "splitting"
     assert_p(result, truth, relative_error, largest_error=1.05 * precision)
 
@@ -113,17 +113,17 @@ def test_chi_square_reaches_a_deep_tail():
 def test_power_spectrum_reaches_a_deep_tail():
     """At one period of whole cycles, the power is exponential about bins / (2 pi)."""
     test = analysis(FLAT, statistic={"name": "power_spectrum", "period": 4})
-    assert_split(test, 17 * 16 / (2 * np.pi), np.exp(-17))
+    assert_split(test, 17 * 16 / (2 * np.pi), np.exp(-17), method="splitting")
 
 
 def test_bump_hunter_reaches_a_deep_tail():
     test = analysis(FLAT, statistic={"name": "bump_hunter", "widths": [1, 1]})
-    assert_split(test, 18, 16 * np.exp(-18), 0.003, precision=0.2)
+    assert_split(test, 18, 16 * np.exp(-18), 0.003, precision=0.2, method="splitting")
 
 
 def test_wavelet_reaches_a_deep_tail():
     """No closed form exists. Each of the terms is nearly exponential, which brackets their maximum."""
     test = analysis(FLAT | {"range": [0, 16]}, statistic={"name": "wavelet", "scales": [4, 4]})
-    result = test.run(seed=1, observed=20, precision=0.2)
+    result = test.run(seed=1, observed=20, precision=0.2, method="splitting")
     assert not result.p_is_bound
     assert np.exp(-20) < result.p < 16 * np.exp(-20 / 1.3)
