@@ -15,7 +15,7 @@ from rootpval.config import Parameter, Toys, validated
 from rootpval.config.record import as_plain_data
 from rootpval.errors import InputError
 from rootpval.inference.calculator import ToyCalculator
-from rootpval.inference.run import finish, measure_cls, measure_distribution, with_bins
+from rootpval.inference.run import finish, measure_cls, measure_distribution, measure_null, with_bins
 from rootpval.inference.trials import try_simulation
 from rootpval.model.spec import ModelSpec
 from rootpval.readers.build import check_hypothesis
@@ -170,7 +170,7 @@ class Simulation:
         threshold = None if observed is None else sign * observed
         target = Target(self._null, OfBatches(self._functions, settings.tolerance), sign, threshold)
         target = with_bins(target, other, calculator)
-        found = {"null": calculator.measure(target)}
+        found = {"null": measure_null(target, calculator)}
         if other is not None:
             found["alternative"] = measure_distribution(replace(target, ensemble=other), calculator)
         found |= measure_cls(target, other, found, calculator)

@@ -62,7 +62,8 @@ class ToyCalculator:
     ) -> Measurement:
         """`proposal` takes the place of the target's own."""
         target, goal = self._fitted(target), goal or self.goal
-        found = self._audited(target, _Search(target, goal, self.runner).run(proposal or propose(target)))
+        chosen = proposal or propose(target, goal.edge_precision)
+        found = self._audited(target, _Search(target, goal, self.runner).run(chosen))
         if "audit" not in failed(found.checks):
             self.work += found.work
             self.methods.add(found.method)
@@ -140,11 +141,12 @@ class ToyCalculator:
         return replace(found, checks=found.checks | audit, fitter=self.fitter)
 
 
-def propose(target: Target[Any]) -> Proposal | None:
+def propose(target: Target[Any], edge_precision: float | None = None) -> Proposal | None:
     """The way to aim weighted toys at this tail, if there is one."""
     if target.ensemble.steering == "parameters":
         return LearntProposal()
-    return DesignPointProposal() if target.ensemble.steering and gradients.is_guided(target) else None
+    guided = target.ensemble.steering and gradients.is_guided(target)
+    return DesignPointProposal(edge_precision) if guided else None
 
 
 def _measure_alone(options: Toys, goal: Goal, task: _Task, runner: Runner) -> Measurement:

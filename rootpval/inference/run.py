@@ -18,6 +18,7 @@ from rootpval.inference.edges import survey
 from rootpval.inference.fit_report import asymptotic_keys, parameter_table, spectra
 from rootpval.inference.fitted_model import FittedModel, Question
 from rootpval.inference.stages import Goal
+from rootpval.proposals.base import Proposal
 from rootpval.results.arrays import RunArrays, Spectra, ToyRows
 from rootpval.results.run import PValue, Result
 from rootpval.statistics.hypotheses import NestedHypotheses
@@ -26,7 +27,7 @@ from rootpval.toys.estimate import Estimate, keys_of
 from rootpval.toys.measurement import MIXED, Measurement, ToyWork
 from rootpval.toys.tally import COLUMNS, LOG_WEIGHT, STATUS, Y
 from rootpval.toys.target import Target
-from rootpval.toys.tuning import DISTRIBUTION_TOYS
+from rootpval.toys.tuning import DISTRIBUTION_TOYS, EDGE_ERRORS
 
 _MOST_ALTERNATIVE_TOYS = 100_000
 _MOST_FIXED_TOYS = 5000
@@ -38,7 +39,7 @@ Measurements = dict[str, Measurement]
 def run(question: Question, calculator: ToyCalculator) -> Result:
     fitted, options, goal = FittedModel(question), calculator.options, calculator.goal
     target = with_bins(fitted.target(options), fitted.alternative_ensemble, calculator)
-    found = {"null": calculator.measure(target, proposal=fitted.proposal(options))}
+    found = {"null": measure_null(target, calculator, fitted.proposal(options))}
     if fitted.alternative_ensemble is not None:
         # Enough plain toys to measure how often the alternative falls short of the observed value.
         most = min(_MOST_ALTERNATIVE_TOYS, goal.work_limit(target.statistic))
@@ -51,6 +52,24 @@ def with_bins(target: Target[Any], alternative: Any, calculator: ToyCalculator) 
     found = survey(target, alternative, calculator.options.y_edges)
     calculator.work += found.work
     return replace(target, edges=found.edges)
+
+
+def measure_null(
+    target: Target[Any], calculator: ToyCalculator, given: Proposal | None = None
+) -> Measurement:
+    """The tail, and the distribution on the way to it. A `given` proposal has no ladder to give that."""
+    goal = replace(calculator.goal, distribution=given is None)
+    found = calculator.measure(target, goal, given)
+    if not goal.edge_precision or target.threshold is None:
+        return found
+    tail, allowed = found.tail(), 1.05 * goal.edge_precision
+    # Where p itself is rough, its own warning says so.
+    if tail.is_bound or tail.error > allowed * tail.value or found.edge_error <= EDGE_ERRORS * allowed:
+        return found
+    note = (
+        f"Short of the observed value, the tail of the distribution has errors up to {found.edge_error:.0%}."
+    )
+    return replace(found, notes=(*found.notes, note))
 
 
 def measure_distribution(target: Target[Any], calculator: ToyCalculator) -> Measurement:

@@ -13,13 +13,16 @@ import numpy as np
 
 from rootpval.parallel.runner import Runner
 from rootpval.statistics.base import Statistic
+from rootpval.toys.measurement import Measurement
 from rootpval.toys.tally import Tallies, Tally
 from rootpval.toys.target import Sampler, Target
-from rootpval.toys.tuning import AUDIT_LIMIT, LOOSEST_PRECISION
+from rootpval.toys.tuning import AUDIT_LIMIT, EDGE_ERRORS, LOOSEST_PRECISION
 
 _MOST_COSTLY_EVALUATIONS, _MOST_OTHER_EVALUATIONS = 10_000_000, 100_000_000
 _FEWEST_DRAWS = 50
 _LEAST_GROWTH, _MOST_GROWTH = 1.1, 8.0
+# The edges get no more than this many times the toys that the tail needs.
+_MOST_FOR_EDGES = 50
 
 # Gives the sampler of the targets with these numbers.
 Samplers = Callable[[Sequence[int]], Sampler]
@@ -49,6 +52,9 @@ class Goal:
         The relative error that is to reach the precision.
     checked
         Gives the tally that is to pass the checks of weights.
+    distribution
+        Whether the tail at every edge short of the threshold is wanted too, to EDGE_ERRORS times the
+        precision.
     """
 
     precision: float = LOOSEST_PRECISION
@@ -59,6 +65,12 @@ class Goal:
     purpose: str = ""
     error: Callable[[Tally], float] = attrgetter("relative_error")
     checked: Callable[[Tally], Tally] = _as_it_is
+    distribution: bool = False
+
+    @property
+    def edge_precision(self) -> float | None:
+        """The precision, if the toys are to go on until the distribution has its own."""
+        return self.precision if self.distribution and self.toys is None else None
 
     def work_limit(self, statistic: Statistic) -> float:
         default = _MOST_COSTLY_EVALUATIONS if statistic.is_costly else _MOST_OTHER_EVALUATIONS
@@ -120,7 +132,7 @@ class Stages:
         tallies = self.draw(samplers(range(len(self.targets))), first, label)
         active = [i for i, t in enumerate(self.targets) if t.threshold is not None and self.goal.toys is None]
         while True:
-            growths = {i: self._growth(tallies[i]) for i in active if goes_on(i, tallies[i])}
+            growths = {i: self._growth(self.targets[i], tallies[i]) for i in active if goes_on(i, tallies[i])}
             if not (active := [i for i, growth in growths.items() if growth > 1]):
                 return tallies
             # Sized for the typical target, so that those which are done drop out before the next stage.
@@ -131,8 +143,14 @@ class Stages:
             for i, further in zip(active, self.draw(samplers(active), more, label), strict=True):
                 tallies[i] += further
 
-    def _growth(self, tally: Tally) -> float:
+    def _growth(self, target: Target[Any], tally: Tally) -> float:
         """The factor by which the toys must grow for the precision, or 0 if more would not help."""
         if tally.refusal or tally.audit > AUDIT_LIMIT:
             return 0
-        return min(self.goal.error(tally) / self.precision, _MOST_GROWTH) ** 2
+        growth = min(self.goal.error(tally) / self.precision, _MOST_GROWTH) ** 2
+        if not self.goal.distribution:
+            return growth
+        worst = Measurement(tally, "importance", target.edges, target.threshold).edge_error
+        excess = worst / (EDGE_ERRORS * self.precision)
+        # The worst of many edges is mostly unlucky, so its error falls faster than with the root of the toys.
+        return max(growth, min(max(excess, excess**2 / 2), _MOST_FOR_EDGES * growth))

@@ -36,6 +36,7 @@ def _distribution(axes: Axes, result: Result) -> None:
             continue
         widths = np.diff(found.edges)
         density, error = found.probabilities[1:-1] / widths, found.errors[1:-1] / widths
+        error *= density > 0  # The band of an empty bin would fill the axis below it.
         axes.stairs(density, found.edges, baseline=None, color=colour, ls=dashes, lw=2, label=label)
         # A bin with one toy has an error of 100%, and its band would fill the logarithmic axis.
         low = np.maximum(density - error, density / 10)

@@ -26,6 +26,7 @@ _MOST_SUMS = 30_000
 # Beyond this many standard deviations the ladder grows, so that each rung may have fewer sums.
 _USUAL_DEPTH = 7.0
 _WIDEST_ANGLE, _USUAL_ANGLE = 1.5, 0.6
+_TOLERANCE = 0.002  # of the way to a sum's threshold
 # Sums times counts times priors for which the priors are followed exactly.
 _THOROUGH_VALUES, _MOST_THOROUGH = 30_000, 100
 
@@ -44,8 +45,13 @@ class _Sums:
         return np.asarray(self.least - (self.weights * means).sum(axis=1))
 
     def arrived(self, means: Floats, centre: Floats) -> Flags:
-        """A tenth of the way counts as there: rounding and truncated priors keep the last bit."""
-        return self.missing(means) < 0.1 * np.abs(self.missing(centre))
+        """A tenth of the way counts as there: rounding and truncated priors keep the last bit.
+
+        In a deep deficit the last events cost the most, so it is no more than a tenth of those that are left.
+        """
+        sizes, way = np.abs(self.weights), np.abs(self.missing(centre))
+        left = (sizes * means).sum(axis=1) + sizes.max(axis=1)
+        return np.asarray(self.missing(means) < np.minimum(way / 10, left / 10 + 3 * _TOLERANCE * way))
 
 
 def _offered(target: Target[Ensemble], angle: float) -> Iterator[Sum]:
@@ -140,7 +146,9 @@ def _rough_points(ensemble: Ensemble, sums: _Sums, slopes: sparse.csr_array) -> 
                 break
             normals[~truth.valid] *= 0.7
         base, wanted = truth.means, np.maximum(sums.missing(truth.means), 1e-9)
-    multipliers = solve_increasing(lambda m: gain(m, base), wanted, np.maximum(start, 1e-100), most, 0.005)
+    multipliers = solve_increasing(
+        lambda m: gain(m, base), wanted, np.maximum(start, 1e-100), most, _TOLERANCE
+    )
     found = tilts(multipliers)
     return DesignPoints.of(ensemble, found, normals, sums.arrived(ensemble.tilted(base, found), centre))
 
@@ -153,8 +161,8 @@ def _refined(ensemble: Ensemble, sums: _Sums, rough: DesignPoints, z: float) -> 
         far = sparse.csr_array(np.vstack([_changes(ensemble, z), _changes(ensemble, -z)]))
         gone = (sums.weights @ far.T).max(axis=1) / np.maximum(sums.missing(ensemble.means), 1e-9)
         chosen = np.union1d(chosen, np.argsort(-gone, kind="stable")[:count])
-    others = rough.reached.copy()
-    others[chosen] = False
+    # Those that fall short still lead to the values below the threshold.
+    others = np.setdiff1d(np.arange(len(sums.least)), chosen)
     return DesignPoints.joined([_thorough_points(ensemble, sums.take(chosen)), rough.take(others)])
 
 

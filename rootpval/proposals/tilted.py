@@ -22,13 +22,17 @@ _FEWEST_WEIGHTED_TOYS = 300
 
 
 class DesignPointProposal(Proposal):
-    """A repair adds design points at the fits of the heaviest toys."""
+    """A repair adds design points at the fits of the heaviest toys.
+
+    With `edge_precision`, the ladder gets the toys for the distribution of a run of that precision.
+    """
 
     plain_above = 0.05
     is_quick = True
     pilot_toys = 110
 
-    def __init__(self) -> None:
+    def __init__(self, edge_precision: float | None = None) -> None:
+        self._for_edges = ladder.edge_share(edge_precision) if edge_precision else 0.0
         self._design: DesignPoints | None = None
         self._repairs, self._z, self._thinned = 0, 1.0, False
 
@@ -48,8 +52,11 @@ class DesignPointProposal(Proposal):
         z = self._z = max(ladder.depth(self._design), 1.0)
         # Thinning saves fits and costs draws. A run of a set size keeps all its toys.
         self._thinned = target.statistic.hypotheses is not None and toys is None and not self._repairs
+        hypotheses = target.statistic.hypotheses
+        additive = hypotheses is not None and not any(path.bent for path in hypotheses.paths)
+        share = min(0.55 / z, 0.25) if self._thinned else 0.3
         mixture = ladder.with_ladder(
-            target.ensemble, self._design, min(0.55 / z, 0.25) if self._thinned else 0.3
+            target.ensemble, self._design, share, for_edges=self._for_edges, additive=additive
         )
         self.worst_variance = 40 * z * (1 + 2 * self._repairs)
         aimed = mixture.rung_starts[2] - mixture.rung_starts[1]
@@ -62,7 +69,8 @@ class DesignPointProposal(Proposal):
     def tuned(self, sampler: Importance, pilot: Tally) -> Importance:
         if not self._thinned:
             return sampler
-        return replace(sampler, thinning=ladder.learn_thinning(pilot.rows, sampler.target.threshold or 0))
+        thinning = ladder.learn_thinning(pilot.rows, sampler.target.threshold or 0, self._for_edges)
+        return replace(sampler, thinning=thinning)
 
     def first_toys(self, pilot: Tally | None, precision: float) -> float:
         assert pilot is not None

@@ -87,8 +87,7 @@ class BumpHunter:
         y = max(threshold * (1 - 1e-11), 0)
         for first, width, b in self._windows(y, angle):
             for sign in self._signs:
-                if (count := _passing_count(b, sign, y)) >= 0:
-                    yield self._channel, Sum(np.full(width, sign), sign * count, first)
+                yield self._channel, Sum(np.full(width, sign), sign * _passing_count(b, sign, y), first)
 
     def _windows(self, y: float, angle: float) -> Iterator[tuple[int, int, float]]:
         """The first bin, width and expected count of windows whose ends lie on grids as fine as they need."""

@@ -86,10 +86,17 @@ def posterior(log_ratios: Floats, shares: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Thinning:
-    """Which toys are worth their fits. A toy at the threshold has about this log weight and scatter."""
+    """Which toys are worth their fits. A toy at the threshold has about this log weight and scatter.
+
+    Attributes
+    ----------
+    ladder_share
+        Of the aimed toys, those that are fitted wherever they fall, as the top of the ladder.
+    """
 
     log_weight: float
     scatter: float
+    ladder_share: float = 0.0
 
     def chances(self, log_weights: Floats) -> Floats:
         """The weight times the root of the chance to pass, which gives the least variance per fit."""
@@ -129,7 +136,8 @@ class Importance:
         chances = drawn.valid * 1.0
         if self.thinning is not None:
             # The other rungs are there for the distribution, and are few.
-            worth = np.maximum(self.thinning.chances(log_weights), 1 - parts[:, mixture.aimed])
+            on_ladder = 1 - (1 - self.thinning.ladder_share) * parts[:, mixture.aimed]
+            worth = np.maximum(self.thinning.chances(log_weights), on_ladder)
             chances *= np.clip(worth, _LEAST_CHANCE, 1)
         kept = np.flatnonzero(rng.random(len(unit)) < chances)
         rows, audit = np.empty((0, COLUMNS)), 0.0

@@ -147,12 +147,29 @@ class Measurement:
         return replace(self, bound=self.tail().value, cause=self.why_bound) if failed(self.checks) else self
 
     def distribution(self, sign: int = 1) -> Distribution:
+        """A bin or a tail that no toy reached, or that all did, has the error of one toy."""
+        found, one = self._distribution(), self.tally.one_more_toy(np.arange(len(self.edges) + 1.0))
+        errors = np.where(found.errors > 0, found.errors, one)
+        tail_errors = np.where(found.tail_errors > 0, found.tail_errors, one[1:])
+        arrays = (sign * self.edges + 0.0, found.probabilities, errors, found.tail, tail_errors)
+        edges, bins, errors, tails, tail_errors = (array[::sign].copy() for array in arrays)
+        return Distribution(edges, bins, errors, tails, tail_errors, found.toys)
+
+    @property
+    def edge_error(self) -> float:
+        """The largest relative error of the tail at an edge short of the threshold that toys reached."""
+        assert self.threshold is not None
+        found = self.distribution()
+        short = (self.edges < self.threshold) & (found.tail > 0)
+        return float((found.tail_errors[short] / found.tail[short]).max(initial=0))
+
+    def _distribution(self) -> Distribution:
         (bins, errors), (tails, tail_errors) = self.tally.histogram(), self.tally.tails()
         if self.method == "importance" and self.coverage == "all" and self.threshold is not None:
             bulk = int(np.searchsorted(self.edges, self.threshold)) + 1
             # Few toys carry the way up, and weights fall steeply: a sample that lacks the heaviest
             # would be too low, with an error that is too small as well.
-            missing = np.where(self.edges < self.threshold, self.tally.one_more_toy(), 0)
+            missing = self.tally.one_more_at_edges() * ((self.edges < self.threshold) & (tails > 0))
             errors[1:] = np.hypot(errors[1:], missing * (bins[1:] > 0))
             tail_errors = np.hypot(tail_errors, missing)
             bins[:bulk] = _summing_to(max(1 - bins[bulk:].sum(), 0), bins[:bulk], errors[:bulk])
@@ -160,14 +177,12 @@ class Measurement:
             # The known total makes the bins below an edge a second measurement of those above it.
             below, above = np.sqrt(np.cumsum(errors[: bulk - 1] ** 2)), tail_errors[: bulk - 1]
             above *= below / np.maximum(np.hypot(below, above), 1e-300)
-        arrays = (sign * self.edges + 0.0, bins, errors, np.minimum(tails, 1), tail_errors)
-        edges, bins, errors, tails, tail_errors = (array[::sign].copy() for array in arrays)
-        return Distribution(edges, bins, errors, tails, tail_errors, self.tally.toys)
+        return Distribution(self.edges, bins, errors, np.minimum(tails, 1), tail_errors, self.tally.toys)
 
     def curve(self, tolerance: float = 0.0) -> TailCurve:
         """The tail at each edge. The share of failed fits at the threshold is taken to hold for all."""
         assert self.threshold is not None
-        found, tail = self.distribution(), self.tail()
+        found, tail = self._distribution(), self.tail()
         floor = np.where(found.tail > 0, found.tail / self.tally.units, 0)
         errors = np.hypot(
             np.where(found.tail_errors > 0, found.tail_errors, floor), self.scale_error * found.tail

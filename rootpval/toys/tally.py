@@ -205,13 +205,18 @@ class Tally:
     def share_of_tail(self, log_weight: float) -> float:
         return float(np.exp(min(log_weight - self.sets[0, TAIL], 700))) if self.tail_toys else 0.0
 
-    def one_more_toy(self) -> Floats:
-        """What a further toy at each edge would add, from the weights in the bins around it."""
-        filled = np.flatnonzero(self.bins[0] > -np.inf)
-        weights, edges = self.bins[1, filled] - self.bins[0, filled], np.arange(self.bins.shape[1] - 1) + 0.5
-        if not filled.size:
-            return np.zeros(len(edges))
-        return np.asarray(np.exp(np.interp(edges, filled, weights, right=-np.inf) - np.log(self.units)))
+    def one_more_toy(self, places: Floats) -> Floats:
+        """What a further toy would add in bins of these numbers or between them, by the weights nearby."""
+        if not (filled := np.flatnonzero(self.bins[0] > -np.inf)).size:
+            return np.zeros(len(places))
+        weights = self.bins[1, filled] - self.bins[0, filled]
+        return np.asarray(np.exp(np.interp(places, filled, weights) - np.log(self.units)))
+
+    def one_more_at_edges(self) -> Floats:
+        """The same just above each edge. The more toys that bin has, the less those below it matter."""
+        with np.errstate(invalid="ignore"):
+            toys = np.fmax(np.exp(2 * self.bins[0, 1:] - self.bins[1, 1:]), 1)
+        return self.one_more_toy(np.arange(1, len(toys) + 1) - 1 / (1 + toys))
 
     def histogram(self) -> tuple[Floats, Floats]:
         """The probability of each bin and its error, with underflow and overflow."""

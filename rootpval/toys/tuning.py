@@ -19,6 +19,8 @@ MEDIAN = 2
 LOOSEST_PRECISION = 0.2
 # A distribution gets this many plain toys over precision^2, which gives that precision in a tail of 4%.
 DISTRIBUTION_TOYS = 25
+# On the way to the observed value, the tail of a run may have this many times the error of p.
+EDGE_ERRORS = 5.0
 FEWEST_PLAIN_TOYS = 1000
 RESAMPLES = 100
 # No check allows a pull of more standard errors.

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import stats
-from truth import POSITIVE, SIGMAS, analysis, assert_p, counting, template
+from scipy import special, stats
+from truth import POSITIVE, SIGMAS, analysis, assert_p, counting, deviance, on_off_q, template
+
+import rootpval
 
 WEIGHTS, SHARES = np.array([1, 4, 0.25]), np.array([0.5, 0.3, 0.2])
 
@@ -120,3 +122,108 @@ def test_the_bulk_of_weighted_toys_is_that_of_plain_ones():
     assert (weighted.errors < 0.25 * weighted.probabilities)[1:].all()
     rows = result.findings.rows
     assert np.exp(rows.log_weight[rows.statistic >= 40 - 2e-4]).sum() == pytest.approx(result.p)
+
+
+def tails_of(y, weights):
+    """The exact tail at any edges, from every outcome's value and probability."""
+    return lambda edges: np.array([weights[y >= edge - 2e-4].sum() for edge in edges])
+
+
+def deep_count():
+    return analysis(counting(50, b=3.2), statistic="count"), lambda edges: stats.poisson.sf(edges - 1, 3.2)
+
+
+def deep_ratio():
+    """Two counts are fitted, so the toys are thinned."""
+    channels = {"on": counting(690, b="b", s="s"), "off": counting(660, b="2 * b")}
+    test = analysis(channels, {"b": {"value": 400, "range": [1, 1e4]}, "s": POSITIVE}, null={"s": 0})
+    on, off = np.arange(300, 800)[:, None], np.arange(550, 1100)
+    return test, tails_of(on_off_q(on, off, 2), stats.poisson.pmf(on, 450) * stats.poisson.pmf(off, 900))
+
+
+def two_sided_ratio():
+    n = np.arange(4000, 6000)
+    test = analysis(counting(5450, all="n"), {"n": POSITIVE | {"value": 5000}}, null={"n": 5000})
+    return test, tails_of(deviance(n, 5000), stats.poisson.pmf(n, 5000))
+
+
+def wide_prior():
+    """The counts lead to the shallow part of the tail, and the prior to the deep part."""
+    known, scores, n = np.array([400, 160, 64, 40]), np.linspace(-6, 12, 1801), np.arange(900)[:, None]
+    samples = {"b": template(known), "fakes": template([0.6, 0, 0, 0], scale="fake")}
+    prior, statistic = {"fake": {"value": 1, "lognormal": 2}}, {"name": "bump_hunter", "widths": [1, 1]}
+    local = -stats.poisson.logsf(n - 1, known + np.array([0.6, 0, 0, 0])) * (n > known + 0.6 * (known == 400))
+
+    def tails(edges):
+        least = (local < edges[:, None, None] - 1e-9).sum(axis=1)
+        each = stats.poisson.sf(least - 1, known)
+        with_fakes = stats.poisson.sf(least[:, :1] - 1, 400 + 0.6 * 2**scores)
+        each[:, 0] = np.average(with_fakes, axis=1, weights=stats.norm.pdf(scores))
+        with np.errstate(divide="ignore"):
+            return -np.expm1(np.log1p(-each).sum(axis=1))
+
+    return analysis({"samples": samples}, prior, statistic=statistic, observed=70), tails
+
+
+def own_generator():
+    simulation = rootpval.Simulation(
+        lambda parameters, rng, size: rng.normal(parameters["mean"], 1, size),
+        lambda x: x,
+        lambda x, parameters: -((x - parameters["mean"]) ** 2) / 2,
+        parameters={"mean": {"value": 0}},
+        observed=9,
+    )
+    return simulation, lambda edges: special.ndtr(-edges)
+
+
+def own_statistic():
+    test = analysis(counting(25, b=6), statistic=lambda n: n[:, 0])
+    return test, lambda edges: stats.poisson.sf(edges - 1, 6)
+
+
+@pytest.mark.parametrize(
+    ("model", "seeds"),
+    [
+        (deep_count, 20),
+        (deep_ratio, 20),
+        (two_sided_ratio, 20),
+        (wide_prior, 12),
+        (own_generator, 8),
+        (own_statistic, 3),
+    ],
+)
+def test_every_edge_up_to_the_observed_value_is_precise_and_honest(model, seeds):
+    test, exact = model()
+    results = [test.run(seed=seed) for seed in range(seeds)]
+    edges = results[0].findings.y_null.edges
+    short = (edges > 0) & (edges <= results[0].observed)
+    tails = np.array([result.findings.y_null.tail[short] for result in results])
+    errors = np.array([result.findings.y_null.tail_errors[short] for result in results])
+    assert short.sum() > 15
+    assert (errors <= 5 * 0.05 * tails).all()
+    # On the logarithm, since an estimate from a few dozen toys is skewed.
+    pulls = np.log(tails / exact(edges[short])) * tails / errors
+    assert np.abs(pulls).max() < 5
+    assert 0.6 < np.sqrt(np.mean(pulls**2)) < 1.3
+
+
+@pytest.mark.parametrize("method", ["plain", "importance", "splitting"])
+@pytest.mark.parametrize(("tail", "seen"), [("right", 55), ("left", 27)])
+def test_no_bin_is_zero_without_an_error(method, tail, seen):
+    test = analysis(counting(seen, b=40), statistic="count", tail=tail)
+    result = test.run(seed=1, method=method, y_edges=[0, 1, 2, 40.2, 40.4, 150, 200], precision=0.1)
+    found = result.findings.y_null
+    empty = found.probabilities == 0
+    assert empty.sum() == 6
+    assert (found.errors > 0).all()
+    assert (found.tail_errors > 0).all()
+    assert (found.errors[empty] < 0.05).all()
+    if method == "plain":
+        assert found.errors[empty] == pytest.approx(1 / result.toys)
+
+
+def test_a_distribution_that_the_work_limit_leaves_rough_is_said_to_be():
+    result = wide_prior()[0].run(seed=1, precision=0.1, max_evaluations=3000)
+    assert result.p_error < 0.1 * result.p
+    (warning,) = result.warnings
+    assert "the tail of the distribution has errors up to" in warning

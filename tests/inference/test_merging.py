@@ -35,7 +35,8 @@ def test_parts_give_what_one_run_of_all_their_toys_gives(side, observed):
         assert mine.toys == theirs.toys
         np.testing.assert_allclose(mine.probabilities, theirs.probabilities, rtol=1e-12)
         np.testing.assert_allclose(mine.tail, theirs.tail, rtol=1e-12)
-        np.testing.assert_allclose(mine.errors, theirs.errors, rtol=0.01)
+        errors = np.where(theirs.probabilities > 0, theirs.errors, 1 / theirs.toys)
+        np.testing.assert_allclose(mine.errors, errors, rtol=0.01)
     np.testing.assert_allclose(result.findings.rows.log_weight, whole.findings.rows.log_weight)
     np.testing.assert_array_equal(result.findings.rows.statistic, pooled[0])
     assert (result.seed, result.seeds, result.toys_tree_complete) == (1, [1, 2, 3], True)
@@ -85,7 +86,7 @@ def test_errors_too_small_to_square(tmp_path):
     assert result.p_error == near(relative * stats.norm.sf(math.sqrt(1000)))
     assert result.effective_toys == near(relative**-2)
     y = result.findings.y_null
-    np.testing.assert_allclose(y.errors, relative * y.probabilities, rtol=1e-12)
+    np.testing.assert_allclose(y.errors[1:], relative * y.probabilities[1:], rtol=1e-12)
     np.testing.assert_allclose(y.tail_errors, relative * y.tail, rtol=1e-12)
 
 

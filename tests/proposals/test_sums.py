@@ -85,11 +85,11 @@ def test_a_wide_prior_among_many_bins(seed):
     assert_cheap(test.run(seed=seed, observed=40, precision=0.1), by_counts + by_fakes)
 
 
-def test_deficits_down_to_empty_bins():
-    means = np.array([14.0, 15.2, 16, 25, 60])
+@pytest.mark.parametrize(("means", "y"), [([14.0, 15.2, 16, 25, 60], 15), ([49, 46, 54, 29], 45.5)])
+def test_deficits_down_to_empty_bins(means, y):
     test = analysis(binned(means), statistic={"name": "bump_hunter", "widths": [1, 1], "side": "deficit"})
     below = stats.poisson.cdf(np.arange(60)[:, None], means)
-    assert_cheap(test.run(seed=1, observed=15), (below * (below <= np.exp(-15))).max(axis=0).sum())
+    assert_cheap(test.run(seed=1, observed=y), (below * (below <= np.exp(-y))).max(axis=0).sum())
 
 
 @pytest.mark.parametrize(
