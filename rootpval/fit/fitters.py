@@ -30,9 +30,11 @@ def _from_possible_start(
 def _fit_persistently(likelihood: Likelihood, experiments: Experiments, start: Floats) -> Fits:
     """Newton steps, with further tries where they stall or meet a wall."""
     fits, at_wall = fit_noting_walls(likelihood, experiments, start)
-    # What a fit has learnt of the curvature on a long way can mislead it at the end.
-    if (toys := np.flatnonzero((fits.status == FAILED) & np.isfinite(fits.value))).size:
-        fits.replace(toys, fit_newton(likelihood, experiments.take(toys), fits.theta[toys]))
+    # A new try forgets curvature that has gone stale. Only steps with the full matrix are damped, which
+    # gets them out of some valleys and stalls them in others.
+    for form in (likelihood.with_full_matrix(), likelihood) * 2:
+        if (toys := np.flatnonzero((fits.status == FAILED) & np.isfinite(fits.value))).size:
+            fits.replace(toys, fit_newton(form, experiments.take(toys), fits.theta[toys]))
     # Where rates must be kept from turning negative, there can be a minimum on each way round.
     if (toys := np.flatnonzero(at_wall & np.isfinite(fits.value))).size:
         try_starts(fit_newton, likelihood, experiments, fits, *elsewhere(likelihood, fits, toys))

@@ -8,7 +8,7 @@ from rootpval.fit.fits import FAILED, GOOD, TOLERANCE, Fits
 from rootpval.model.experiments import Experiments
 from rootpval.model.likelihood import Likelihood, Objective
 
-_MOST_EVALUATIONS = 1000
+_MOST_EVALUATIONS = 300
 _MANY_EVENTS = 100
 
 

@@ -1,5 +1,6 @@
 """-ln L as a function of some free parameters, for a batch of experiments."""
 
+import copy
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -74,6 +75,12 @@ class Likelihood:
             constraints.widths[plain],
         )
         self.parabolas = Parabolas(columns, centres, widths, self.low, self.high, _NO_ROWS)
+
+    def with_full_matrix(self) -> "Likelihood":
+        """The same, never solved in the space of bins."""
+        other = copy.copy(self)
+        other.in_bin_space = False
+        return other
 
     def batch_size(self, experiments: Experiments) -> int:
         """How many of these experiments fit the processor's cache together."""
