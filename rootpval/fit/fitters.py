@@ -3,7 +3,7 @@
 import numpy as np
 
 from rootpval._util.arrays import Floats
-from rootpval.fit.fits import FAILED, GOOD, REFITTED, Fits, Fitter
+from rootpval.fit.fits import FAILED, GOOD, REFITTED, Fits, Fitter, keep_lowest
 from rootpval.fit.minuit import fit_minuit
 from rootpval.fit.newton import fit_newton, fit_noting_walls
 from rootpval.fit.restarts import elsewhere, try_starts
@@ -31,10 +31,12 @@ def _fit_persistently(likelihood: Likelihood, experiments: Experiments, start: F
     """Newton steps, with further tries where they stall or meet a wall."""
     fits, at_wall = fit_noting_walls(likelihood, experiments, start)
     # A new try forgets curvature that has gone stale. Only steps with the full matrix are damped, which
-    # gets them out of some valleys and stalls them in others.
-    for form in (likelihood.with_full_matrix(), likelihood) * 2:
+    # gets them out of some valleys and stalls them in others. A dead end needs a new start.
+    full = likelihood.with_full_matrix()
+    for form, anew in ((full, False), (likelihood, False), (full, True), (likelihood, False), (full, False)):
         if (toys := np.flatnonzero((fits.status == FAILED) & np.isfinite(fits.value))).size:
-            fits.replace(toys, fit_newton(form, experiments.take(toys), fits.theta[toys]))
+            starts = np.where(anew & likelihood.is_free, likelihood.model.values, fits.theta[toys])
+            keep_lowest(fits, toys, fit_newton(form, experiments.take(toys), starts))
     # Where rates must be kept from turning negative, there can be a minimum on each way round.
     if (toys := np.flatnonzero(at_wall & np.isfinite(fits.value))).size:
         try_starts(fit_newton, likelihood, experiments, fits, *elsewhere(likelihood, fits, toys))

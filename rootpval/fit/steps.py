@@ -266,6 +266,16 @@ def _is_rounding(state: State, toy: int) -> bool:
 
 
 @inlined
+def _lower_barrier(state: State, barrier: Barrier, toy: int, tolerance: float) -> bool:
+    """Returns False if there is none, or if it is low enough."""
+    if barrier.events[toy] <= max(0.15 * tolerance, _LAST_BARRIER):
+        return False
+    barrier.events[toy] *= _LOWERING
+    state.lowered[toy] = True
+    return True
+
+
+@inlined
 def _next_length(state: State, toy: int, fall: float, barrier: float) -> float:
     """The share of the next step to try first, after a trial that lowered the value by `fall`."""
     length = state.length[toy]
@@ -322,8 +332,7 @@ def advance(
             state.lowered[toy] = fresh and state.lowered[toy]
             if not -1e-9 <= gain * (1 + 30 * damped * state.damping[toy]) < enough:
                 state.status[toy] = SEARCHING if 0 < gain < math.inf else STALLED
-            elif events > max(0.15 * tolerance, _LAST_BARRIER):
-                barrier.events[toy], state.lowered[toy] = _LOWERING * events, True
+            elif _lower_barrier(state, barrier, toy, tolerance):
                 state.status[toy], length = FRESH, 0.0
             else:
                 state.status[toy] = CONVERGED
@@ -341,7 +350,9 @@ def advance(
         elif value < math.inf and damped and _blame(sums, t, state, toy):
             state.status[toy], length = FRESH, 0.0
         elif -slope < 1e-3 * enough:
-            state.status[toy] = CONVERGED if not events and _is_rounding(state, toy) else STALLED
+            state.status[toy] = CONVERGED if _is_rounding(state, toy) else STALLED
+            if state.status[toy] == CONVERGED and _lower_barrier(state, barrier, toy, tolerance):
+                state.status[toy], length = FRESH, 0.0
         elif value == math.inf:
             length *= 0.4
         else:
