@@ -15,10 +15,12 @@ from rootpval.inference.stages import Goal, Stages
 from rootpval.parallel.runner import Runner
 from rootpval.proposals import gradients
 from rootpval.proposals.base import OutOfReachError, Proposal, UnderflowError
+from rootpval.proposals.exploration import Exploration, Explored, depth_of
+from rootpval.proposals.explored import ExploredProposal
 from rootpval.proposals.learnt import LearntProposal
 from rootpval.proposals.tilted import DesignPointProposal
 from rootpval.toys.checks import Checks, check, failed, weight_checks, worst
-from rootpval.toys.importance import Importance
+from rootpval.toys.importance import Importance, Mixture
 from rootpval.toys.measurement import Measurement, ToyWork
 from rootpval.toys.plain import Plain
 from rootpval.toys.splitting import CHAIN_LENGTH, Splitting, find_levels, most_chains
@@ -31,6 +33,10 @@ logger = logging.getLogger(__name__)
 _PLAIN_PILOT, _PLAIN_PILOT_HITS = 1500, 4
 _ENOUGH = "enough pilot toys reached the tail"
 _FEWEST_REPLICAS = 24
+# The least -ln p that is assumed of a tail to which splitting found no way.
+_DEEP_GUESS = 70.0
+# With no more of the tail than this outside what weighted toys cover, splitting is not needed.
+_NEGLIGIBLE_REST = 0.015
 # What one of many measurements gets when the work limit is nearly reached.
 _FEWEST_SHARED_TOYS = 100
 # With fewer toys that were asked for, a failed check says nothing about the proposal.
@@ -193,7 +199,7 @@ class _Search:
 
     def __init__(self, target: Target[Any], goal: Goal, runner: Runner) -> None:
         self.target, self.goal, self.runner = target, goal, runner
-        self.stages = Stages([target], goal, runner)
+        self.stages, self.explored = Stages([target], goal, runner), 0
 
     def run(self, proposal: Proposal | None) -> Measurement:
         method, aimed = self.goal.method, self.target.threshold is not None
@@ -202,7 +208,7 @@ class _Search:
         if not aimed or method == "plain":
             return self._plain("asked for")
         if method == "splitting":
-            return self._splitting("asked for")
+            return self._by_levels("asked for")
         if proposal is None and method == "importance":
             raise InputError("Nothing guides importance sampling to this tail. Use splitting or auto.")
         if proposal is None:
@@ -226,7 +232,8 @@ class _Search:
             return replace(found, notes=(f"Weighted toys could not be used, because {cause}.",))
 
     def _measured(self, tally: Tally, method: str, reason: str, **keys: Any) -> Measurement:
-        return _measured(self.target, tally, method, reason, self.stages.spent[0], **keys)
+        found = _measured(self.target, tally, method, reason, self.stages.spent[0], **keys)
+        return replace(found, work=replace(found.work, exploration=self.explored))
 
     def _plain(self, reason: str) -> Measurement:
         return self._measured(_plain_toys(self.stages, [True], "plain toys")[0], "plain", reason)
@@ -236,26 +243,68 @@ class _Search:
             return self._plain(reason)
         if _served(self.stages, [None])[0]:
             return self._plain(_ENOUGH)
-        return self._splitting(f"fewer than {_PLAIN_PILOT_HITS} pilot toys reached the tail, and {reason}")
+        return self._by_levels(f"fewer than {_PLAIN_PILOT_HITS} pilot toys reached the tail, and {reason}")
 
-    def _splitting(self, reason: str) -> Measurement:
-        target, toys = replace(self.target, toys_per_draw=1), self.goal.toys
+    def _by_levels(self, reason: str) -> Measurement:
+        """Splitting, for as much of the tail as the exploration leaves to it."""
+        target, precision = replace(self.target, toys_per_draw=1), self.stages.precision
         levels = find_levels(target, self.runner.rng(), self.stages.left / 10)
         self.stages.spent += levels.evaluations
-        steps = len(levels.values) + 1
-        affordable = (toys or self.stages.left) / (steps * CHAIN_LENGTH * _FEWEST_REPLICAS)
-        wanted = max(0.07 * steps / self.stages.precision**2 if levels.reached else 0, 60)
-        chains = int(max(min(affordable if toys else wanted, affordable, most_chains(target)), 10))
-        sampler = Splitting(target, levels, chains)
+        found = self._explore(
+            target, None, levels.depth if levels.reached else max(levels.depth, _DEEP_GUESS)
+        )
+        if found is None:
+            return self._splitting(Splitting(target, levels), 1.0, reason)
+        proposal = ExploredProposal(found, reason)
+        sampler = proposal.sampler(target, self.runner, toys=self.goal.toys, evaluations=self.stages.left)
+        covered, rest = proposal.covered(
+            sampler, levels, self.runner.rng(), precision * math.sqrt(_FEWEST_REPLICAS)
+        )
+        if self.goal.method == "auto" and rest < _NEGLIGIBLE_REST and (found.is_whole or not levels.reached):
+            sampler = replace(sampler, target=self.target)
+            if self._is_final(
+                weighted := self._weighted(proposal, sampler, proposal.first_toys(None, precision))
+            ):
+                return weighted
+            self.stages.spent += weighted.tally.evaluations
+        most = max(int((self.goal.toys or self.stages.left) / _FEWEST_REPLICAS / 2), 1)
+        covered = replace(covered, toys=min(covered.toys, most))
+        measured = self._splitting(Splitting(target, levels, covered=covered), rest, reason)
+        return replace(measured, scale_error=sampler.scale_error)
+
+    def _splitting(self, sampler: Splitting, share: float, reason: str) -> Measurement:
+        """With enough chains for this share of the tail."""
+        levels, toys = sampler.levels, self.goal.toys
+        steps, weighted = len(levels.values) + 1, sampler.covered.toys if sampler.covered else 0
+        affordable = max((toys or self.stages.left) / _FEWEST_REPLICAS - weighted, 0) / (steps * CHAIN_LENGTH)
+        wanted = max(0.07 * steps * (share / self.stages.precision) ** 2 if levels.reached else 0, 60)
+        chains = int(max(min(affordable if toys else wanted, affordable, most_chains(sampler.target)), 10))
+        sampler = replace(sampler, chains=chains)
         first = max(int(_FEWEST_REPLICAS * affordable / chains), 20) if toys else _FEWEST_REPLICAS
         (tally,) = self.stages.produce(lambda _: sampler, first, "splitting", lambda _, t: t.tail_toys > 0)
         checks, plain_toys = weight_checks(self.goal.checked(tally)), tally.units * chains * CHAIN_LENGTH
         return self._measured(tally, "splitting", reason, checks=checks, plain_toys=plain_toys)
 
+    def _explore(self, target: Target[Any], given: Mixture | None, depth: float) -> Explored | None:
+        exploration = Exploration(target, given, depth, self.stages.left * target.statistic.evaluations)
+        found = exploration.run(self.runner.rng())
+        self.explored += exploration.evaluations
+        return found
+
+    def _is_final(self, found: Measurement) -> bool:
+        too_few = self.goal.toys is not None and self.goal.toys < _FEWEST_JUDGED_TOYS
+        exhausted = found.tally.evaluations >= self.stages.left
+        return not failed(found.checks) or found.tally.audit > AUDIT_LIMIT or too_few or exhausted
+
     def _importance(self, proposal: Proposal) -> Measurement:
         goal, stages = self.goal, self.stages
         while True:
             sampler, pilot = self._sampler(proposal), None
+            if self.target.ensemble.steering == "counts" and len(sampler.mixture.rung_starts) > 1:
+                explored = self._explore(
+                    self.target, sampler.mixture, depth_of(self.target.ensemble, sampler.mixture)
+                )
+                sampler = replace(sampler, mixture=explored.mixture) if explored else sampler
             if proposal.pilot_toys:
                 (pilot,) = stages.pilot(
                     replace(sampler, target=replace(self.target, audited=False)), proposal.pilot_toys
@@ -268,9 +317,7 @@ class _Search:
                     continue
                 sampler = tuned
             found = self._weighted(proposal, sampler, proposal.first_toys(pilot, stages.precision))
-            too_few = goal.toys is not None and goal.toys < _FEWEST_JUDGED_TOYS
-            exhausted = found.tally.evaluations >= stages.left
-            if not failed(found.checks) or found.tally.audit > AUDIT_LIMIT or too_few or exhausted:
+            if self._is_final(found):
                 return found
             repaired = proposal.repair(self.target, found.tally)
             if not repaired and goal.method != "auto":

@@ -37,7 +37,7 @@ _SHARED = {
     "proposal": "proposals",
     "confidence_level": "levels",
 }
-_ADDED = ("toys", "evaluations", "failed_fits", "refitted")
+_ADDED = ("toys", "evaluations", "failed_fits", "refitted", "exploration")
 _OTHER_CODE = (
     "The parts' functions differ in their code, in what they hold or in the version of Python. They gave "
     "the same values on fixed toys, which may not show a change that few toys feel."

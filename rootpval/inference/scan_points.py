@@ -106,7 +106,9 @@ class ScanPoints:
         for index, outcome in self._kept(tasks, outcomes).items():
             result = self.results[index] = outcome.result
             self.bands[index] = outcome.bands
-            self.work += ToyWork(outcome.own_toys, result.evaluations, result.failed_fits, result.refitted)
+            self.work += ToyWork(
+                outcome.own_toys, result.evaluations, result.failed_fits, result.refitted, result.exploration
+            )
             if result.fitter == "minuit":  # Where an audit moved a point to Minuit, it stays there.
                 self.targets[index] = self.targets[index].through_minuit()
 

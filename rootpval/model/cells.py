@@ -20,9 +20,11 @@ _NODES = np.array([0.1, 0.9])
 # The relative error of the exponential. It makes cells a fifth of a Gaussian's width.
 _TOLERANCE = 1.5e-3
 _FIRST_CELLS = 24
+FEW_EVENTS = 40
 _MOST_OPTIONAL_CELLS = 4000
 _MOST_CELLS = 100_000
 _STEEPEST = 30.0
+_DEEPEST_CELL = 130.0  # -ln of its share. One event there has p below 1e-50.
 
 
 class Cells:
@@ -82,6 +84,10 @@ def _shapes(channel: ChannelSpec) -> Iterator[Shape]:
 def _first_mesh(channel: ChannelSpec) -> Floats:
     low, high = channel.edges
     breaks = np.concatenate([shape.breaks for shape in _shapes(channel)])
+    if channel.events is not None and channel.events <= FEW_EVENTS:
+        # A tail can have all of them crowded at one end, and no proposal steers inside a cell.
+        ends = (high - low) / _FIRST_CELLS * 0.7 ** np.arange(1, 47)
+        breaks = np.concatenate([breaks, low + ends, high - ends])
     breaks = breaks[(breaks > low) & (breaks < high)]
     inner = np.union1d(np.linspace(low, high, _FIRST_CELLS + 1), breaks)[1:-1]
     apart = (np.diff(inner, prepend=low) > 1e-9 * (high - low)) & (high - inner > 1e-9 * (high - low))
@@ -137,6 +143,6 @@ def _pieces_for_slope(densities: Floats, mesh: Floats) -> Floats:
     """A proposal is constant within a cell, so even a true exponential needs cells as short as its decay."""
     masses = np.maximum(densities[:, ::2], densities[:, 1::2]) * np.diff(mesh)
     depth = -np.log(masses / masses.sum(axis=1, keepdims=True))
-    allowed = 0.3 * np.maximum(1, depth / 8)
-    pieces: Floats = np.where(depth < 40, np.abs(_slopes(densities)) / allowed, 0).max(axis=0)
+    allowed = 0.3 * np.clip(depth / 8, 1, 5)
+    pieces: Floats = np.where(depth < _DEEPEST_CELL, np.abs(_slopes(densities)) / allowed, 0).max(axis=0)
     return pieces

@@ -31,8 +31,6 @@ class DesignPoints:
         The null's expected counts at the shifted normals, and the tilted ones.
     reached
         Whether the statistic gets to the threshold there.
-    whole
-        Whether its purest bins are held to whole numbers of events.
     """
 
     tilts: Floats
@@ -40,13 +38,12 @@ class DesignPoints:
     base: Floats
     means: Floats
     reached: Flags
-    whole: Flags
 
     @staticmethod
     def of(ensemble: Ensemble, tilts: Floats, shifts: Floats, reached: Flags | bool = True) -> "DesignPoints":
         base = np.broadcast_to(ensemble.truth(shifts).means, tilts.shape)
-        reached, whole = np.broadcast_to(reached, len(tilts)), np.zeros(len(tilts), dtype=bool)
-        return DesignPoints(tilts, shifts, base, ensemble.tilted(base, tilts), reached, whole)
+        reached = np.broadcast_to(reached, len(tilts))
+        return DesignPoints(tilts, shifts, base, ensemble.tilted(base, tilts), reached)
 
     @staticmethod
     def joined(parts: Sequence["DesignPoints"]) -> "DesignPoints":
@@ -90,17 +87,14 @@ def settle(
     linearise: Linearise,
     tilts: Floats,
     shifts: Floats | None = None,
-    floors: Floats | float = -np.inf,
-    ceilings: Floats | float = np.inf,
     origins: Integers | None = None,
 ) -> DesignPoints:
     """The design points to which these tilts and shifts lead.
 
-    Tilts stay between `floors` and `ceilings`. `linearise` knows the rows by their `origins`.
+    `linearise` knows the rows by their `origins`.
     """
     tilts, active = tilts.copy(), np.arange(len(tilts))
     shifts = np.zeros((len(tilts), ensemble.normals)) if shifts is None else shifts.copy()
-    limits = np.array([np.broadcast_to(limit, tilts.shape) for limit in (floors, ceilings)])
     origins = active if origins is None else origins
     multipliers, reached = np.full(len(tilts), np.nan), np.zeros(len(tilts), dtype=bool)
     with np.errstate(all="ignore"):
@@ -110,7 +104,7 @@ def settle(
                 asimov_data(ensemble, old), origins[active]
             )
             new_tilts, new_shifts, multipliers[active] = _step(
-                ensemble, old, by_counts, by_globals, rise, multipliers[active], limits[:, active]
+                ensemble, old, by_counts, by_globals, rise, multipliers[active]
             )
             # Half steps end the oscillation that a curved boundary causes.
             share = np.full((len(active), 1), 1.0 if iteration < 4 else 0.5)
@@ -149,7 +143,6 @@ def _step(
     by_globals: Floats,
     rise: Floats,
     last: Floats,
-    limits: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """Tilts and shifts along the gradient, at the strength that takes the linearised statistic to its aim."""
     by_counts = np.where(old.base > 0, by_counts, 0)
@@ -164,12 +157,11 @@ def _step(
         by_normals, direction = _responses(ensemble, old, np.array([by_counts * factors, pull]))
     # Emptied bins would give the rare toy with an event there a huge weight, so a twentieth of one stays.
     lowered = (old.base * (by_counts < 0)).sum(axis=1, keepdims=True)
-    lowest = np.maximum(np.log(0.05 / np.maximum(lowered, 1)), limits[0])
-    highest = np.minimum(limits[1], STEEPEST_TILT)
+    lowest = np.broadcast_to(np.log(0.05 / np.maximum(lowered, 1)), by_counts.shape)
     stiffness = np.maximum((by_normals * direction).sum(axis=1), 0)
 
     def tilts(multipliers: Floats) -> Floats:
-        wanted = np.minimum(multipliers[:, None] * by_counts, highest)
+        wanted = np.minimum(multipliers[:, None] * by_counts, STEEPEST_TILT)
         # Twice, since the first pass changes which bins are held.
         for where, events in (*ensemble.totals, *ensemble.totals):
             # Scaling to a fixed total afterwards would take the spared bins below their floors.
@@ -177,14 +169,14 @@ def _step(
             means = base * np.exp(np.maximum(wanted[:, where], lowest[:, where]))
             room = np.maximum(events - (means * held).sum(axis=1), 0.1)
             wanted[:, where] -= np.log((means * ~held).sum(axis=1) / room + 1e-300)[:, None]
-        return np.asarray(np.clip(wanted, lowest, highest))
+        return np.asarray(np.clip(wanted, lowest, STEEPEST_TILT))
 
     def gain(multipliers: Floats) -> Floats:
         counted: Floats = (by_counts * (ensemble.tilted(old.base, tilts(multipliers)) - old.base)).sum(axis=1)
         return np.asarray(counted + multipliers * stiffness)
 
     wanted = rise + (by_counts * (old.means - old.base)).sum(axis=1) + (by_normals * old.shifts).sum(axis=1)
-    most = STEEPEST_TILT / np.maximum(np.abs(by_counts * (lowest < highest)).max(axis=1), 1e-6)
+    most = STEEPEST_TILT / np.maximum(np.abs(by_counts).max(axis=1), 1e-6)
     multipliers = solve_increasing(gain, np.maximum(wanted, 1e-9), np.where(last > 0, last, 0.5), most, 1e-3)
     return tilts(multipliers), multipliers[:, None] * direction, multipliers
 

@@ -18,7 +18,7 @@ from rootpval.model.likelihood import Likelihood
 from rootpval.model.model import Model
 from rootpval.proposals import sums
 from rootpval.proposals.design_points import DesignPoints, log_ratio, settle
-from rootpval.proposals.further_points import with_further_points
+from rootpval.proposals.through_priors import with_further_points
 from rootpval.statistics.hypotheses import NestedHypotheses
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.target import Target

@@ -56,7 +56,7 @@ class GridProposal(DesignPointProposal):
 
         def scaled(factors: Floats) -> DesignPoints:
             tilts, shifts = factors[:, None] * design.tilts, factors[:, None] * design.shifts
-            return replace(DesignPoints.of(self.ensemble, tilts, shifts, design.reached), whole=design.whole)
+            return DesignPoints.of(self.ensemble, tilts, shifts, design.reached)
 
         steepest = np.minimum(STEEPEST_TILT / np.abs(design.tilts).max(axis=1, initial=1e-9), 30)
         deep = scaled(
@@ -81,7 +81,7 @@ def _find(meshes: Sequence[Floats], most: int, target: Target[Ensemble], _: Runn
     if target.statistic.hypotheses is None:  # Neighbouring points need not share a sum's phases or places.
         most = max(most, len(kl) * sums.has_several(target))
     order = np.lexsort((kl, ~design.reached))
-    for row in order[(design.whole | (kl < kl[order[0]] + NEGLIGIBLE / 2))[order]].tolist():
+    for row in order[kl[order] < kl[order[0]] + NEGLIGIBLE / 2].tolist():
         if len(kept) < most and (((vectors[kept] - vectors[row]) ** 2).sum(axis=1) > POINT_SPACING**2).all():
             kept.append(row)
     return design.take(np.array(kept))

@@ -17,7 +17,6 @@ from rootpval.toys.tuning import RUNG_SPACING, STEEPEST_TILT
 _DOUBTFUL_SHARE = 0.08
 # For the edges, the null needs as many toys as a rung at this many standard deviations.
 _NULL_HEIGHT = 2.5
-_FEW_EVENTS = 3
 _STEEP = 3.0  # a tilt
 _BALANCING_STEPS = 12
 # Balancing takes a product over all pairs of design points.
@@ -57,17 +56,9 @@ def with_ladder(
     z, trusted = min(max(depth(design), 0.1), 40), _trusted(design)
     # A search that fell short of the threshold does not prove that the tail has no part that way.
     shares = np.full(len(trusted), _DOUBTFUL_SHARE / max((~trusted).sum(), 1))
-    whole = design.whole & (trusted & ~design.whole).any()
-    ordinary = trusted & ~whole
-    shares[ordinary] = _shares(ensemble, design.take(ordinary))
-    if whole.any():
-        # Parts of events make a point look likelier than it is, so whole ones do not compete with those.
-        counted, sparse = design.take(whole), shares[ordinary & (design.tilts.max(axis=1) > 2)].sum()
-        shares[whole] = sparse * (_shares(ensemble, counted) + special.softmax(-counted.divergence / 3)) / 2
+    shares[trusted] = _shares(ensemble, design.take(trusted))
     kept = (shares > 1e-6 / len(shares)) & (trusted | (design.divergence > 0.01))
     design, shares, trusted = design.take(kept), shares[kept] / shares[kept].sum(), trusted[kept]
-    design, shares = _with_whole_events(ensemble, design, shares, trusted)
-    trusted = np.append(trusted, np.ones(len(shares) - len(trusted), dtype=bool))
     bulk = min(_bulk(ensemble, design, shares, trusted), 0.9 * z)
     steps = math.ceil((z - bulk) / RUNG_SPACING)
     heights = np.append(np.linspace(bulk / z, 1, steps + 1)[1:], 1 + RUNG_SPACING / z)[:, None]
@@ -147,37 +138,6 @@ def _shares(ensemble: Ensemble, design: DesignPoints) -> Floats:
     evenly = special.softmax(-design.divergence / 2) + special.softmax(-design.divergence / 8)
     shares: Floats = 0.8 * special.softmax(log_shares) + 0.1 * evenly
     return shares
-
-
-def _with_whole_events(
-    ensemble: Ensemble, design: DesignPoints, shares: Floats, trusted: Flags
-) -> tuple[DesignPoints, Floats]:
-    """Let the design points that add only a few events share their toys with ones that add whole events.
-
-    Asimov data reach the threshold with part of an event under a peak. Toys do so with whole ones, which
-    can lie far down its flank, where the null has more.
-    """
-    added = ((design.means - design.base) * (design.tilts > 1)).sum(axis=1)
-    rows = np.flatnonzero(trusted & (design.tilts.max(axis=1) > _STEEP) & (added > 0) & (added < _FEW_EVENTS))
-    if not rows.size:
-        return design, shares
-    few, events = design.take(rows), np.arange(1, _FEW_EVENTS + 2)[:, None, None]
-    # The tilt at which so many events pass: with the strength fitted to them, and with the design point's.
-    fitted = np.logaddexp(
-        0, np.log(added[rows, None] / events + 1e-300) + 1 + few.divergence[:, None] / events
-    )
-    cuts = np.minimum(fitted, (few.tilts * (few.means - few.base)).sum(axis=1, keepdims=True) / events)
-    closeness = np.exp(1.5 * np.minimum(few.tilts - cuts, 0)) * np.clip(few.tilts / cuts, 0, 1) ** 2
-    closeness *= few.tilts > cuts / 4
-    expected = np.maximum((few.base * closeness).sum(axis=2, keepdims=True), 1e-250)
-    possible = (few.tilts.max(axis=1, keepdims=True) >= cuts) & (expected < events / 2)
-    chances = np.where(possible, events * np.log(expected) - special.gammaln(events + 1), -np.inf)[..., 0]
-    number, parent = np.nonzero(possible[..., 0] & (chances > chances.max(axis=0) - 6))
-    tilts = np.where(closeness > 0, np.log1p(closeness * events / expected), few.tilts)[number, parent]
-    portions = np.exp((chances[number, parent] - chances.max(axis=0)[parent]) / 2)
-    portions *= shares[rows[parent]] / (2 * np.bincount(parent, portions)[parent])
-    shares = np.append(shares - np.bincount(rows[parent], portions, len(shares)), portions)
-    return DesignPoints.joined([design, DesignPoints.of(ensemble, tilts, few.shifts[parent])]), shares
 
 
 def learn_thinning(rows: Floats, threshold: float, for_edges: float = 0.0) -> Thinning | None:

@@ -12,7 +12,7 @@ from rootpval._util.solve import solve_increasing
 from rootpval.model.experiments import Experiments
 from rootpval.proposals.base import OutOfReachError
 from rootpval.proposals.design_points import DesignPoints, settle
-from rootpval.proposals.further_points import with_further_points
+from rootpval.proposals.through_priors import with_further_points
 from rootpval.statistics.base import Sum
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.target import Target

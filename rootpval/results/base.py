@@ -91,6 +91,7 @@ class ToyResult(Report):
     evaluations: int = 0
     failed_fits: int = 0
     refitted: int = 0
+    exploration: int = 0
     analysis: dict[str, Any] = field(default_factory=dict)
     inputs: dict[str, str] = field(default_factory=dict)
     version: str = ""
@@ -160,6 +161,7 @@ class ToyResult(Report):
         return [
             ("ensemble", self.ensemble),
             ("evaluations", f"{self.evaluations:,}"),
+            ("exploration", f"{self.exploration:,} more"),
             ("failed fits", f"{self.failed_fits:,}{refitted}"),
             ("seed", f"{self.seed}{others}"),
         ]

@@ -18,7 +18,7 @@ from rootpval.errors import InputError
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Events, Experiments
 from rootpval.model.priors import Priors
-from rootpval.toys.inverse_cdf import place_events
+from rootpval.toys.inverse_cdf import place_events, place_in_cells
 
 _VALUES_PER_BLOCK = 3_000_000
 
@@ -155,6 +155,21 @@ class Ensemble:
             events.append(Events(values, sizes))
         counts[:, self.binned.bin_count :] = draw_counts(rng, means[:, self.binned.bin_count :], None, toys)
         return self.experiments(counts, events, truth.normals), counts
+
+    def counts(self, rng: np.random.Generator, means: Floats) -> Floats:
+        """A toy's counts for each row of `means`, without the places of its events."""
+        counts = rng.poisson(means * self.poisson).astype(float)
+        for where, events in self.totals:
+            counts[:, where] = draw_counts(rng, means[:, where], events, len(means))
+        return counts
+
+    def with_counts(self, rng: np.random.Generator, truth: Truth, counts: Floats) -> Experiments:
+        """Toys that have these counts. Inside its cell an event lies as under `truth`."""
+        events = []
+        for i, where in enumerate(self.unbinned):
+            cells, slopes = counts[:, where].astype(np.int64), self.slopes(i, truth)
+            events.append(Events(place_in_cells(rng, cells, self.cells.meshes[i], slopes), cells.sum(axis=1)))
+        return self.experiments(counts, events, truth.normals)
 
     def plain(self, rng: np.random.Generator, unit: Integers) -> Experiments:
         return self.draw(rng, self.draw_truth(rng, int(unit[-1]) + 1).take(unit))[0]

@@ -77,3 +77,17 @@ def _place(
             count[c] += 1
         for i in range(sizes[t], len(row)):
             row[i] = row[0] if sizes[t] else mesh[guide[len(guide) // 2]]
+
+
+def place_in_cells(rng: np.random.Generator, counts: Integers, mesh: Floats, slopes: Floats) -> Floats:
+    """Rows of events in random order, with so many in each cell. The padding lies inside the window."""
+    sizes, flat = counts.sum(axis=1), np.repeat(np.arange(counts.size), counts.ravel())
+    toy, cell = np.divmod(
+        flat[np.argsort(flat // counts.shape[1] + rng.random(len(flat)) / 2)], counts.shape[1]
+    )
+    slope = np.broadcast_to(slopes, counts.shape)[toy, cell] + 1e-30
+    shares = np.log1p(rng.random(len(cell)) * np.expm1(slope)) / slope
+    values = np.full((len(counts), sizes.max(initial=0)), mesh[:2].mean())
+    places = np.minimum(mesh[cell] + shares * np.diff(mesh)[cell], np.nextafter(mesh[cell + 1], -np.inf))
+    values[np.arange(values.shape[1]) < sizes[:, None]] = places
+    return values

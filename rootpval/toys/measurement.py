@@ -50,6 +50,7 @@ class ToyWork:
     evaluations: int = 0
     failed_fits: int = 0
     refitted: int = 0
+    exploration: int = 0
 
     def __add__(self, other: "ToyWork") -> "ToyWork":
         return ToyWork(*map(operator.add, vars(self).values(), vars(other).values()))

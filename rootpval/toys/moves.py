@@ -107,7 +107,7 @@ def _follow(
             counts[:, where] = _thinned(
                 rng, old.counts[:, where], before[:, where], after[:, where], stride, total
             )
-    latent, events = [], []
+    latent = []
     for i, (channel, where) in enumerate(zip(model.unbinned, ensemble.unbinned, strict=True)):
         if channel.events is None:
             first, second = (means[:, where].sum(axis=1, keepdims=True) for means in (before, after))
@@ -115,11 +115,17 @@ def _follow(
         else:
             sizes = np.full(toys, channel.events)
         latent.append(_moved_events(rng, old.latent[i], sizes, stride))
-        events.append(
-            _placed(latent[-1], ensemble.cells.meshes[i], after[:, where], ensemble.slopes(i, truth))
-        )
     means = after if len(ensemble.priors) else np.empty((toys, 0))
-    return Walkers(truth.normals, means, counts, latent), ensemble.experiments(counts, events, truth.normals)
+    walkers = Walkers(truth.normals, means, counts, latent)
+    return walkers, experiments_of(ensemble, walkers, truth)
+
+
+def experiments_of(ensemble: Ensemble, walkers: Walkers, truth: Truth) -> Experiments:
+    events = [
+        _placed(walkers.latent[i], ensemble.cells.meshes[i], truth.means[:, where], ensemble.slopes(i, truth))
+        for i, where in enumerate(ensemble.unbinned)
+    ]
+    return ensemble.experiments(walkers.counts, events, truth.normals)
 
 
 def _moved_events(rng: np.random.Generator, old: Events, sizes: Integers, stride: float) -> Events:

@@ -11,6 +11,7 @@ import numpy as np
 from rootpval._util.arrays import Floats, Integers
 from rootpval.fit.fits import FAILED, REFITTED
 from rootpval.toys import moves
+from rootpval.toys.covered import Covered
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.moves import Walkers
 from rootpval.toys.tally import FAILED_OUTSIDE, LOG_WEIGHT, STATUS, Tally, Y, tally_rows
@@ -82,12 +83,16 @@ class Levels:
         Whether the pilot got to the threshold.
     evaluations
         What the pilot cost.
+    depth, survivors
+        -ln of the probability of the last population or, if it reached the tail, of its toys there.
     """
 
     values: Floats
     strides: Floats
     reached: bool
     evaluations: int
+    depth: float
+    survivors: Walkers
 
 
 def find_levels(target: Target[Ensemble], rng: np.random.Generator, evaluations: float) -> Levels:
@@ -109,27 +114,29 @@ def find_levels(target: Target[Ensemble], rng: np.random.Generator, evaluations:
             or log_p < np.log(SMALLEST_P)
             or population.statuses.sum() > evaluations
         ):
-            return Levels(
-                np.array(levels), np.array(strides), bool(y[-1] >= tail), int(population.statuses.sum())
-            )
+            inside = np.flatnonzero(population.rows[:, Y] >= tail)
+            depth, spent = -log_p - np.log(len(inside) / len(y) or 1), int(population.statuses.sum())
+            survivors = population.walkers.take(inside)
+            return Levels(np.array(levels), np.array(strides), bool(inside.size), spent, depth, survivors)
         climbs = level > -np.inf
         level = level if climbs else (levels or [-np.inf])[-1]
-        survivors = np.flatnonzero(population.y > level)
-        stride = population.regrow(population.seeds(survivors, chains), level, stride, tune=climbs)
+        above = np.flatnonzero(population.y > level)
+        stride = population.regrow(population.seeds(above, chains), level, stride, tune=climbs)
         stuck = 0 if climbs else stuck + 1
         if climbs:
             levels.append(level)
             strides.append(stride)
-            log_p += np.log(len(survivors) / len(y))
+            log_p += np.log(len(above) / len(y))
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """A unit is a replica with this many chains."""
+    """A unit is a replica with this many chains, and with weighted toys for a part that is `covered`."""
 
     target: Target[Ensemble]
     levels: Levels
-    chains: int
+    chains: int = _PILOT_CHAINS
+    covered: Covered | None = None
 
     @property
     def units_per_block(self) -> int:
@@ -154,14 +161,22 @@ class Splitting:
             population.regrow(
                 np.concatenate([population.seeds(g, self.chains) for g in groups if g.size]), level, stride
             )
-        every, toys = np.vstack(rows), int(population.statuses.sum())
-        tally = tally_rows(self.target.binning, every, np.concatenate(unit), units, toys)
+        toys, last = int(population.statuses.sum()), np.logaddexp.reduce(rows[-1][:, LOG_WEIGHT])
+        if self.covered is not None:
+            if level is None and (inside := np.flatnonzero(rows[-1][:, Y] >= self.target.binning.tail)).size:
+                theirs = inside[self.covered.holds(rng, population.walkers.take(population.order[inside]))]
+                rows[-1], unit[-1] = np.delete(rows[-1], theirs, axis=0), np.delete(unit[-1], theirs)
+            for replica in range(units):
+                if len(weighted := self.covered.rows(rng)):
+                    rows.append(weighted)
+                    unit.append(np.full(len(weighted), replica))
+            toys += units * self.covered.toys
+        tally = tally_rows(self.target.binning, np.vstack(rows), np.concatenate(unit), units, toys)
         failed, refitted = map(int, population.statuses[[FAILED, REFITTED]])
         if failed and level is None:
             # A chain may have rejected a move only because its fit failed, and that toy may be in the tail.
             share = (len(self.levels.values) + 1) * failed / toys / _ACCEPTANCE
-            hidden = np.logaddexp.reduce(rows[-1][:, LOG_WEIGHT]) + np.log(share)
-            tally.sets[0, FAILED_OUTSIDE] = max(tally.sets[0, FAILED_OUTSIDE], hidden)
+            tally.sets[0, FAILED_OUTSIDE] = max(tally.sets[0, FAILED_OUTSIDE], last + np.log(share))
         tally, audit = tally.trimmed(self.target.keep, rng), self._audit(population, block)
         return [replace(tally, evaluations=toys, failed=failed, refitted=refitted, audit=audit)]
 

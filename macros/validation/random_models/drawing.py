@@ -29,6 +29,24 @@ class Model:
         return rootpval.Analysis(**self.tables)
 
 
+@dataclass(frozen=True)
+class _TruncatedNormal:
+    """Around 1, between two scores. SciPy's loses the upper quantiles beyond 8 sigma."""
+
+    first: float
+    last: float
+    width: float
+
+    def ppf(self, q: np.ndarray) -> np.ndarray:
+        return 1 + self.width * special.ndtri(special.ndtr(self.first) + q * self._inside())
+
+    def isf(self, q: np.ndarray) -> np.ndarray:
+        return 1 - self.width * special.ndtri(special.ndtr(-self.last) + q * self._inside())
+
+    def _inside(self) -> float:
+        return special.ndtr(self.last) - special.ndtr(self.first)
+
+
 @dataclass
 class Draw:
     """Random numbers for one model, and the p to aim at."""
@@ -85,7 +103,7 @@ class Draw:
         else:
             low, high = {"normal": (0, INF), "half_normal": (1, INF), "truncated": (low, high)}[kind]
             table = {"normal": width, "range": [low, high]}
-            prior = stats.truncnorm((low - 1) / width, (high - 1) / width, 1, width)
+            prior = _TruncatedNormal((low - 1) / width, (high - 1) / width, width)
         below, above = special.ndtr(scores[scores < 0]), special.ndtr(-scores[scores >= 0])
         return {"value": 1} | table, np.maximum(np.r_[prior.ppf(below), prior.isf(above)], 0)
 

@@ -1,11 +1,10 @@
-"""Further ways into a tail than the nearest, which its curved edge opens."""
+"""Further ways into a tail than the nearest, which wide priors open."""
 
 import numpy as np
 
 from rootpval._util.arrays import Floats
 from rootpval._util.solve import solve_increasing
 from rootpval.proposals.design_points import DesignPoints, Linearise, settle
-from rootpval.proposals.lattice import on_the_lattice
 from rootpval.toys.ensemble import Ensemble
 from rootpval.toys.tuning import DEEPEST, NEGLIGIBLE
 
@@ -16,26 +15,8 @@ _STOPS = (0.15, 0.35, 0.55, 0.7, 0.85, 1.0)
 
 
 def with_further_points(ensemble: Ensemble, linearise: Linearise, design: DesignPoints) -> DesignPoints:
-    found = [design, *_sparing(ensemble, linearise, design), *on_the_lattice(ensemble, linearise, design)]
-    if len(ensemble.priors):
-        found += _through_priors(ensemble, linearise, design)
-    return DesignPoints.joined(found)
-
-
-def _sparing(ensemble: Ensemble, linearise: Linearise, design: DesignPoints) -> list[DesignPoints]:
-    """Design points that leave a few events in the bins which these nearly empty.
-
-    With few events, such toys hold much of the tail and would be drawn too seldom.
-    """
-    emptied, found = design.tilts < -1, []
-    before, after = ((means * emptied).sum(axis=1) for means in (design.base, design.means))
-    for fewer, events in ((0.2, 1), (1.5, 3)):
-        if (rows := np.flatnonzero((before > fewer) & (after < 0.7 * events) & design.reached)).size:
-            floors = np.where(emptied[rows], np.log(events / np.maximum(before[rows, None], events)), -np.inf)
-            tilts = np.maximum(design.tilts[rows], floors)
-            again = settle(ensemble, linearise, tilts, design.shifts[rows], floors, origins=rows)
-            found.append(again.take(again.reached))
-    return found
+    further = _through_priors(ensemble, linearise, design) if len(ensemble.priors) else []
+    return DesignPoints.joined([design, *further])
 
 
 def _through_priors(ensemble: Ensemble, linearise: Linearise, design: DesignPoints) -> list[DesignPoints]:
