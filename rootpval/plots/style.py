@@ -1,7 +1,8 @@
 """The look that all figures share."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
@@ -30,17 +31,24 @@ _OWN = {
 }
 
 
-def drawn(draw: Callable[..., None], result: Any, *more: Any) -> Figure:
-    """What ``draw(axes, result, *more)`` draws, under the result's title. No other figure gets the style."""
+@contextmanager
+def styled_figure() -> Iterator[Figure]:
+    """A new figure in mplhep's style, which applies only inside the block."""
     with matplotlib.style.context(["default", mplhep.style.ROOT, _OWN]):
         figure = Figure(layout="constrained")
-        set_title(figure.subplots(), result.title)
-        draw(figure.axes[0], result, *more)
+        yield figure
         # Ticks are made on demand, and take their look from the settings of that moment.
         for axes in figure.axes:
             for axis in (axes.xaxis, axes.yaxis):
                 axis.get_major_ticks()
                 axis.get_minor_ticks()
+
+
+def drawn(draw: Callable[..., None], result: Any, *more: Any) -> Figure:
+    """What ``draw(axes, result, *more)`` draws, under the result's title."""
+    with styled_figure() as figure:
+        set_title(figure.subplots(), result.title)
+        draw(figure.axes[0], result, *more)
     return figure
 
 
