@@ -111,6 +111,8 @@ class Priors:
     ----------
     parameters
         The parameter that each unit normal drives.
+    ranges
+        Their stated ends. A fit keeps further from those of a distribution than a draw must.
     """
 
     def __init__(self, spec: ModelSpec, held: Collection[str] = ()) -> None:
@@ -149,6 +151,7 @@ class Priors:
             factor = cholesky(covariance.matrix[np.ix_(kept, kept)])
             self._groups.append((which, partial(_correlated, centres, factor)))
         self.parameters: Integers = np.array([i for which, _ in self._groups for i in which], dtype=np.int64)
+        self.ranges = np.array([(p.low, p.high) for p in parameters]).reshape(-1, 2)[self.parameters].T
 
     def __len__(self) -> int:
         return len(self.parameters)

@@ -102,7 +102,7 @@ class Ensemble:
         with np.errstate(all="ignore"):
             theta = self.priors.drawn(self.theta, normals)
         means, drawn = self.means_at(theta), theta[:, self.priors.parameters]
-        low, high = self.model.low[self.priors.parameters], self.model.high[self.priors.parameters]
+        low, high = self.priors.ranges
         valid = np.all(np.hstack([(means >= 0) & (means < 1e18), (drawn >= low) & (drawn <= high)]), axis=1)
         theta[~valid], means[~valid] = self.theta, self.means
         return Truth(normals, theta, means, valid)

@@ -10,6 +10,8 @@ import pytest
 from scipy import stats
 from truth import assert_p
 
+from rootpval import Analysis
+
 FOLDER = Path(__file__).parents[2] / "macros" / "validation" / "random_models"
 with pytest.MonkeyPatch.context() as patch:
     patch.syspath_prepend(FOLDER)
@@ -51,3 +53,16 @@ def test_the_command_fails_when_a_model_runs_out_of_time():
     assert done.returncode == 1, done.stderr
     assert done.stdout.startswith("timeout: chi_square seed 0")
     assert "| All | 1 | 0 | 0 | 0 | 1 |" in done.stdout
+
+
+def test_a_scipy_prior_reaches_beyond_where_fits_stop():
+    prior, mean, count = stats.weibull_min(18), 5000, 650
+    factors = np.linspace(0, 1.3, 13_001)
+    exact = np.trapezoid(prior.pdf(factors) * stats.poisson.cdf(count, mean * factors), factors)
+    result = Analysis(
+        parameters={"factor": {"value": 1, "prior": {"name": "weibull_min", "c": 18}}},
+        channels={"all": {"samples": {"b": {"expected": f"{mean} * factor"}}, "data": {"counts": [count]}}},
+        test={"statistic": "count", "tail": "left"},
+    ).run(seed=1)
+    assert exact < 1e-14
+    assert_p(result, exact)
