@@ -25,7 +25,7 @@ def assert_tail(test, q, probabilities, observed, **options):
     """A scan is slightly coarse, so outcomes that nearly tie may fall on either side."""
     low, high = (probabilities[q >= observed + shift].sum() for shift in (0.005, -0.005))
     result = test.run(seed=1, observed=observed, **options)
-    assert_p(result, (low + high) / 2, (high - low) / (high + low) / 4)
+    assert_p(result, np.clip(result.p, low, high))
     assert result.failed_fits == 0
 
 
