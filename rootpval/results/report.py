@@ -118,6 +118,8 @@ def parameter_section(
     for name in sorted(parameters, key=rank):
         fitted = parameters[name]
         notes = ["tested"] * (name in tested) + ["AT BOUND"] * bool(fitted.get("at_bound"))
+        if fitted.get("error") is None and not fitted.get("at_bound") and fitted.get("pull") is None:
+            notes.append("no error exists")
         pull = "" if fitted.get("pull") is None else f"{fitted['pull']:+z.2f}"
         best = with_error(fitted.get("value"), fitted.get("error"))
         rows.append((name, best, number(fitted.get("null"), 5), pull, ", ".join(notes)))

@@ -171,7 +171,12 @@ class Splitting:
                     rows.append(weighted)
                     unit.append(np.full(len(weighted), replica))
             toys += units * self.covered.toys
-        tally = tally_rows(self.target.binning, np.vstack(rows), np.concatenate(unit), units, toys)
+        every, replicas = np.vstack(rows), np.concatenate(unit)
+        if self.covered is not None:  # The bulk gives up what weighted toys added, so the total stays 1.
+            bulk, weights = every[:, Y] < self.target.binning.tail, np.exp(every[:, LOG_WEIGHT])
+            short, beyond = (np.bincount(replicas, weights * part, units) for part in (bulk, ~bulk))
+            every[bulk, LOG_WEIGHT] += np.log(np.maximum(1 - beyond, 0.5) / (short + 1e-300))[replicas[bulk]]
+        tally = tally_rows(self.target.binning, every, replicas, units, toys)
         failed, refitted = map(int, population.statuses[[FAILED, REFITTED]])
         if failed and level is None:
             # A chain may have rejected a move only because its fit failed, and that toy may be in the tail.

@@ -25,7 +25,7 @@ FEWEST_PLAIN_TOYS = 1000
 RESAMPLES = 100
 # No check allows a pull of more standard errors.
 LARGEST_PULL = 5.0
-# An audit fails when Minuit lowers -2 ln L by more than this at the threshold.
+# An audit fails when Minuit lowers -2 ln L by more than this at the threshold. Other minima are scaled to it.
 AUDIT_LIMIT = 0.01
 
 # A design point whose KL divergence exceeds the best one's by this much adds nothing to p.

@@ -11,10 +11,12 @@ SPECTRUM = {"samples": {"b": template(MEANS)}}
 DECAYS = {"range": [0, 100], "samples": {"all": {"expected": 6, "shape": "exponential", "slope": 1}}}
 
 
-def assert_split(test, observed, truth, relative_error=0.0, precision=0.15, **options):
-    result = test.run(seed=1, observed=observed, precision=precision, **options)
+def assert_split(test, observed, truth, relative_error=0.0, precision=0.15):
+    """The default may leave all of the tail to the exploration's weighted toys."""
+    for method in ("auto", "splitting"):
+        result = test.run(seed=1, observed=observed, precision=precision, method=method)
+        assert_p(result, truth, relative_error, largest_error=1.05 * precision)
     assert result.method == "splitting"
-    assert_p(result, truth, relative_error, largest_error=1.05 * precision)
 
 
 def total(counts):
@@ -113,12 +115,12 @@ def test_chi_square_reaches_a_deep_tail():
 def test_power_spectrum_reaches_a_deep_tail():
     """At one period of whole cycles, the power is exponential about bins / (2 pi)."""
     test = analysis(FLAT, statistic={"name": "power_spectrum", "period": 4})
-    assert_split(test, 17 * 16 / (2 * np.pi), np.exp(-17), method="splitting")
+    assert_split(test, 17 * 16 / (2 * np.pi), np.exp(-17))
 
 
 def test_bump_hunter_reaches_a_deep_tail():
     test = analysis(FLAT, statistic={"name": "bump_hunter", "widths": [1, 1]})
-    assert_split(test, 18, 16 * np.exp(-18), 0.003, precision=0.2, method="splitting")
+    assert_split(test, 18, 16 * np.exp(-18), 0.003, precision=0.2)
 
 
 def test_wavelet_reaches_a_deep_tail():
