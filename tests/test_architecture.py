@@ -93,4 +93,6 @@ def test_nothing_asks_for_the_class_of_a_statistic():
 
 def test_only_the_stages_of_the_calculator_call_a_sampler():
     calls = ((path, ast.unparse(node.func)) for path, node in nodes() if isinstance(node, ast.Call))
-    assert {path.name for path, function in calls if function.endswith("sampler.sample")} == {"stages.py"}
+    callers = {path.name for path, function in calls if function.endswith("sampler.sample")}
+    # The second is itself part of a sampler: the weighted toys in a replica of splitting.
+    assert callers == {"stages.py", "covered.py"}

@@ -74,16 +74,18 @@ def test_sensitivities_of_a_count_merge():
     for row, single in zip(result.thresholds, parts[0].thresholds, strict=True):
         assert row["y"] == stats.poisson.isf(stats.norm.sf(row["z"]), 10) + 1
         assert abs(row["p"] - stats.poisson.sf(row["y"] - 1, 10)) < SIGMAS * row["p_error"]
-        assert row["p_error"] < 0.7 * single["p_error"]
+        assert row["p_error"] / row["p"] < 0.7 * single["p_error"] / single["p"]
     assert result.expected[2]["y"] == stats.poisson.median(25)
 
 
 def test_sensitivities_of_a_continuous_statistic_merge():
     parameters = {"s": POSITIVE, "b": {"value": 1e6, "normal": 1e3}}
     test = analysis(counting(b="b", s="s"), parameters, null={"s": 0}, alternative={"s": 4e3 * 2**0.5})
-    result = merge(test.sensitivity(seed=seed, precision=0.1) for seed in range(4))
-    for row in result.thresholds:
-        assert abs(row["y"] - row["z"] ** 2) < SIGMAS * row["y_error"] < 0.5
+    parts = [test.sensitivity(seed=seed, precision=0.1) for seed in range(4)]
+    result = merge(parts)
+    for row, *singles in zip(result.thresholds, *(part.thresholds for part in parts), strict=True):
+        assert abs(row["y"] - row["z"] ** 2) < SIGMAS * row["y_error"]
+        assert row["y_error"] < 0.7 * np.mean([single["y_error"] for single in singles])
     assert abs(result.z_expected - 4) < SIGMAS * result.z_expected_error < 0.15
 
 

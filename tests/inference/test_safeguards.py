@@ -36,19 +36,25 @@ def test_plain_toys_that_miss_the_tail_give_a_bound():
 
 
 @pytest.mark.parametrize(
-    ("statistic", "observed", "truth"),
-    [
-        (lambda n: np.minimum(n[:, 0], 130), 131, 0),
-        (lambda n: 0 * n[:, 0], 1, 0),
-        (lambda n: n[:, 0] >= 190, 1, stats.poisson.sf(189, 100)),
-        (lambda n: np.where(n[:, 0] >= 160, 1000, -n[:, 0]), 500, stats.poisson.sf(159, 100)),
-    ],
-    ids=["capped", "constant", "a step", "misleading"],
+    ("statistic", "observed"),
+    [(lambda n: np.minimum(n[:, 0], 130), 131), (lambda n: 0 * n[:, 0], 1)],
+    ids=["capped", "constant"],
 )
-def test_a_hopeless_run_gives_a_bound(statistic, observed, truth):
+def test_a_hopeless_run_gives_a_bound(statistic, observed):
     result = excess(statistic=statistic).run(seed=1, observed=observed, max_evaluations=100_000)
     assert result.p_is_bound
-    assert truth < result.p <= 1
+    assert 0 < result.p <= 1
+    assert result.evaluations <= 130_000
+
+
+@pytest.mark.parametrize(
+    ("statistic", "observed", "count"),
+    [(lambda n: n[:, 0] >= 190, 1, 190), (lambda n: np.where(n[:, 0] >= 160, 1000, -n[:, 0]), 500, 160)],
+    ids=["a step", "misleading"],
+)
+def test_a_tail_with_no_slope_towards_it_is_found(statistic, observed, count):
+    result = excess(statistic=statistic).run(seed=1, observed=observed, max_evaluations=100_000)
+    assert_p(result, stats.poisson.sf(count - 1, 100))
     assert result.evaluations <= 130_000
 
 

@@ -78,7 +78,8 @@ def test_on_off_with_few_events(b, tau, observed):
     test = analysis(channels, {"b": POSITIVE | {"value": b}, "s": POSITIVE}, null={"s": 0})
     on, off = outcomes(400, 200).T
     probabilities = stats.poisson.pmf(on, b) * stats.poisson.pmf(off, tau * b)
-    assert_tail(test, on_off_q(on, off, tau), probabilities, observed)
+    # At q = 1000 the edges of the distribution would take millions of toys.
+    assert_tail(test, on_off_q(on, off, tau), probabilities, observed, max_evaluations=100_000)
 
 
 @pytest.mark.parametrize("ensemble", ["frequentist", "prior", "fixed"])
