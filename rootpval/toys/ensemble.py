@@ -18,9 +18,10 @@ from rootpval.errors import InputError
 from rootpval.model.cells import Cells
 from rootpval.model.experiments import Events, Experiments
 from rootpval.model.priors import Priors
-from rootpval.toys.inverse_cdf import place_events, place_in_cells
+from rootpval.toys.inverse_cdf import place_events, place_in_cells, tabulated_poisson
 
 _VALUES_PER_BLOCK = 3_000_000
+_TABULATED_TOYS = 1000
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,8 @@ class Ensemble:
 
 def draw_counts(rng: np.random.Generator, means: Floats, total: int | Integers | None, toys: int) -> Integers:
     """Poisson counts, or multinomial ones that add up to `total`."""
+    if total is None and len(means) == 1 and toys >= _TABULATED_TOYS:
+        return tabulated_poisson(rng, means[0], toys)
     if total is None:
         return rng.poisson(means, (toys, means.shape[1]))
     return rng.multinomial(total, means / means.sum(axis=1, keepdims=True), toys)

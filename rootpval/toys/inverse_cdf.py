@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from rootpval._util.arrays import Floats, Integers
 from rootpval._util.compiled import inlined, kernel
@@ -20,6 +21,21 @@ def place_events(uniforms: Floats, sizes: Integers, mesh: Floats, means: Floats,
     guide = np.empty(entries, dtype=np.int64)
     mesh, means, slopes = (np.array(a, dtype=np.float64, order="C") for a in (mesh, means, slopes))
     _place(uniforms, sizes, mesh, means, slopes, counts, np.empty(cells + 1), np.empty(cells), guide)
+    return counts
+
+
+def tabulated_poisson(rng: np.random.Generator, means: Floats, toys: int) -> Integers:
+    """Counts (toys, bins), from tables for the means at which these are quicker than NumPy's draws."""
+    reach, counts = 9 * np.sqrt(means) + 12, np.empty((toys, len(means)), dtype=np.int64)
+    short = reach < toys / 16
+    counts[:, ~short] = rng.poisson(means[~short], (toys, (~short).sum()))
+    if short.any():
+        mesh, mean = np.arange(2 * reach[short].max() + 2), means[short, None]
+        first = np.floor(np.maximum(mean - reach[short, None], 0))
+        n, uniforms = first + mesh[:-1], rng.random((len(mean), toys))
+        chances = np.exp(special.xlogy(n, mean) - mean - special.gammaln(n + 1))
+        place_events(uniforms, np.full(len(mean), toys), mesh, chances, np.zeros((1, len(mesh) - 1)))
+        counts[:, short] = (first + np.floor(uniforms)).T
     return counts
 
 
