@@ -37,6 +37,8 @@ _FEWEST_REPLICAS = 24
 _DEEP_GUESS = 70.0
 # With no more of the tail than this outside what weighted toys cover, splitting is not needed.
 _NEGLIGIBLE_REST = 0.015
+# A proposal that misses more of the tail counts as none, if this many evaluations are left for splitting.
+_MOSTLY_MISSED, _SPLITTING_WORK = 0.9, 1e6
 # What one of many measurements gets when the work limit is nearly reached.
 _FEWEST_SHARED_TOYS = 100
 # With fewer toys that were asked for, a failed check says nothing about the proposal.
@@ -304,6 +306,9 @@ class _Search:
                 explored = self._explore(
                     self.target, sampler.mixture, depth_of(self.target.ensemble, sampler.mixture)
                 )
+                can_split = goal.method == "auto" and not goal.toys and stages.left > _SPLITTING_WORK
+                if explored and explored.missed > _MOSTLY_MISSED and can_split:
+                    return self._unguided("the design points missed nearly all of the tail")
                 sampler = replace(sampler, mixture=explored.mixture) if explored else sampler
             if proposal.pilot_toys:
                 (pilot,) = stages.pilot(

@@ -59,6 +59,8 @@ class Explored:
     ----------
     depth, variance
         A rough -ln p, and the relative variance of one toy.
+    missed
+        The share of the tail that the given proposal does not cover.
     is_whole
         Whether it has settled, and rests on more than tilts that happened to be found among many directions.
     """
@@ -67,6 +69,7 @@ class Explored:
     components: Extended
     depth: float
     variance: float
+    missed: float
     is_whole: bool
 
 
@@ -147,9 +150,8 @@ class Exploration:
             offspring, previous = self._offspring(pool, shares), self.depth
             shares = pool.add(pool.add(shares, seeds, _NEW_SHARE), offspring, _NEW_SHARE)
         surveyed = self.quantiles.coordinates <= _SURVEYED_COORDINATES or shares[: pool.tilted].sum() < 0.3
-        return Explored(
-            self._mixture(pool, shares), pool.components, self.depth, toys / effective, settled and surveyed
-        )
+        mixture, whole = self._mixture(pool, shares), settled and surveyed
+        return Explored(mixture, pool.components, self.depth, toys / effective, float(missed), whole)
 
     def _toys(self, values: float) -> int:
         most = min(_MOST_EXPLORING_TOYS, _TOYS_PER_COORDINATE * self.quantiles.coordinates, self.limit / 4)

@@ -13,6 +13,10 @@ from rootpval.toys.importance import Drawn
 
 def _products(first: Floats, second: Floats) -> Floats:
     """first @ second.T without BLAS, whose rounding can depend on its number of threads."""
+    if first.size * len(second) > 1e6 and np.count_nonzero(first) < first.size / 10:
+        from scipy import sparse  # A few events among many cells.
+
+        return np.asarray(sparse.csr_array(first) @ second.T)
     result: Floats = np.einsum("ti,ki->tk", first, second)
     return result
 
