@@ -135,7 +135,7 @@ def threshold_of(curve: TailCurve, p: float) -> Threshold:
         return Threshold(float(curve.y[short]), math.nan, curve.estimate(short), True)
     first, shares = curve.first_below(p), np.hypot(curve.errors / curve.p, curve.fit_share)
     # Errors grow away from the aim, but a poor measurement far off says nothing about this one.
-    shares = np.minimum(shares, shares[max(first - 1, 0) : first + 1].max())
+    shares = np.minimum(shares, min(shares[max(first - 1, 0) : first + 1].max(), 10))
     others = [replace(curve, p=curve.p * np.exp(deviate * shares)).first_below(p) for deviate in DEVIATES]
     error = math.sqrt(np.mean((curve.y.take(others, mode="clip") - curve.y[first]) ** 2))
     return Threshold(float(curve.y[first]), error, curve.estimate(first), False)
