@@ -46,7 +46,9 @@ class ExploredProposal(Proposal):
         Each replica gets enough toys for this `precision`.
         """
         depth = min(self.found.depth, levels.depth) if levels.reached else self.found.depth
-        ratio = math.exp(heavy_log_weight(depth) + depth) + 4 * min(self.found.variance, self.worst_variance)
+        # What was found weighs the less, the more the pilot of splitting saw beside it.
+        usual = min(self.found.variance, self.worst_variance) * math.exp(depth - self.found.depth)
+        ratio = math.exp(heavy_log_weight(depth) + depth) + 4 * usual
         toys = math.ceil(min(3 * self.found.variance, ratio / 3) / precision**2)
         covered = Covered(sampler, self.found.components, math.log(ratio) - depth, toys)
         if not levels.reached:
