@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import signal
@@ -155,6 +156,7 @@ def test_an_unreachable_scheduler_is_bad_input(cli, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         assert "Cannot reach" in cli(f"run a.toml --scheduler 127.0.0.1:{deaf.getsockname()[1]}", 2).err
+    gc.collect()
 
 
 def test_a_scheduler_gives_the_serial_result(cli, monkeypatch):
