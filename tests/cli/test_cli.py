@@ -152,6 +152,7 @@ def test_a_missing_extra_is_named(cli, monkeypatch, line, module, extra):
 
 
 def test_an_unreachable_scheduler_is_bad_input(cli, monkeypatch):
+    gc.collect()  # An old client that is collected while the next one starts deadlocks Dask.
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
